@@ -1,0 +1,1 @@
+"""A small language for stochastic-approximation algorithms."""
