@@ -1,0 +1,1 @@
+"""Finite MDPs: built-in problems, importers and optimal control."""

@@ -1,0 +1,265 @@
+"""Optimal values and gains, by policy iteration."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from attrs import evolve, frozen
+
+from sadsl.diagnostics import SadslWarning, warn
+from sadsl.envs.mdp import MDP
+from sadsl.markov import sparse
+from sadsl.markov.chains import DENSE, deviation, discounted, limit
+from sadsl.markov.graph import Bools, Floats, Graph, Ints, distances
+
+_MAX_ITERATIONS = 2000
+_PATIENCE = 20  # iterations that change the policy but, beyond rounding, no value
+_ROUNDING = 1e-13
+_NOISE = 1e-10  # of a solve, relative to its largest entry
+
+
+@frozen(eq=False)
+class Solution:
+    value: float
+    """The optimal discounted return from the start."""
+    state_values: Floats
+    policy: Ints
+    """An action a state that attains `state_values`."""
+    gain: float
+    """The optimal average reward from the start; its policy may be another."""
+
+
+def solve(mdp: MDP) -> Solution:
+    values, policy = _optimal(mdp, mdp.mean_reward, mdp.gamma)
+    starts = np.flatnonzero(mdp.start)
+    value, gain = (float(mdp.start[starts] @ x[starts]) for x in (values, optimal_gains(mdp, mdp.mean_reward)))
+    return Solution(value, values, policy, gain)
+
+
+def optimal_state_values(mdp: MDP, reward: Floats, gamma: float, entropy: float = 0) -> Floats:
+    """Optimal discounted values, soft ones if `entropy` is positive. One that does not exist is NaN."""
+    reward = np.where(mdp.legal, reward, 0)
+    if gamma < 0 or gamma > 1 or entropy < 0:
+        return _unknown(mdp, "an optimal value needs gamma between 0 and 1, and an entropy weight of at least 0")
+    if not (np.isfinite(reward).all() and np.isfinite(gamma + entropy)):
+        return np.full(mdp.states, np.nan)
+    return _soft_optimal(mdp, reward, gamma, entropy) if entropy else _optimal(mdp, reward, gamma)[0]
+
+
+def optimal_action_values(mdp: MDP, reward: Floats, gamma: float, entropy: float = 0) -> Floats:
+    return np.where(mdp.legal, _backup(mdp, reward, gamma, optimal_state_values(mdp, reward, gamma, entropy)), 0)
+
+
+def optimal_gains(mdp: MDP, reward: Floats) -> Floats:
+    """The best average reward from each state of the restarting chain."""
+    if not np.isfinite(reward[mdp.legal]).all():
+        return np.full(mdp.states, np.nan)
+    reward = np.where(mdp.legal, reward, 0)
+    policy = _greedy(mdp, reward)
+    if mdp.states > DENSE:
+        policy, low, high = _sweep(mdp, reward, 1, mdp.start)
+        if high - low <= 10 * _ROUNDING * max(abs(low), abs(high)):
+            return np.full(mdp.states, (low + high) / 2)
+        policy = _toward(mdp, mdp.legal & (reward == reward[mdp.legal].max()), policy)
+    return _undiscounted(mdp, mdp.graph, reward, policy)[0]
+
+
+def _optimal(mdp: MDP, reward: Floats, gamma: float) -> tuple[Floats, Ints]:
+    def evaluate(policy: Ints) -> Floats:
+        paid = _chosen(reward, policy)[None]
+        return discounted(mdp.graph, _weights(mdp, policy)[None], np.array([float(gamma)]), paid, False)
+
+    def improve(policy: Ints, levels: Floats) -> Ints:
+        q = _backup(mdp, reward, gamma, levels[0])
+        size = _ROUNDING * _backup(mdp, np.abs(reward), gamma, np.abs(levels[0]))
+        best = _greedy(mdp, q)
+        gained = _chosen(q, best) - _chosen(q, policy)
+        return np.where(gained > _chosen(size, best) + _chosen(size, policy), best, policy)
+
+    if gamma < 1:
+        policy = _sweep(mdp, reward, gamma, None)[0] if mdp.states > DENSE else _greedy(mdp, reward)
+        return _iterate(mdp, policy, evaluate, improve)
+    # With the end as an absorbing state, the total reward is the bias of a policy whose gain is zero.
+    policy = _greedy(mdp, reward)
+    if mdp.states > DENSE:
+        policy = _toward(mdp, _mean(mdp, mdp.done * 1.0) > 0, policy)
+    gains, policy = _undiscounted(mdp, evolve(mdp.graph, restart=None), reward, policy)
+    return gains if np.isnan(gains).any() else evaluate(policy)[0], policy
+
+
+def _undiscounted(mdp: MDP, graph: Graph, reward: Floats, policy: Ints) -> tuple[Floats, Ints]:
+    """Howard's multichain iteration. Without restarts, Veinott's third level makes the bias optimal too."""
+    depth = 3 if graph.restart is None else 2
+
+    def evaluate(policy: Ints) -> Floats:
+        weights, paid = _weights(mdp, policy), _chosen(reward, policy)
+        if mdp.states > DENSE:
+            try:
+                chain = sparse.Chain(graph, weights, graph.restart)  # factorised once for all levels
+                bias = chain.deviation(paid, False)
+                return np.stack([chain.limit(paid, False), bias, *([-chain.deviation(bias, False)] * (depth - 2))])
+            except sparse.IllConditioned:
+                pass
+        levels = [operator(graph, weights[None], paid[None], False) for operator in (limit, deviation)]
+        if depth == 3:
+            levels.append(-deviation(graph, weights[None], levels[1], False))
+        return np.concatenate(levels)
+
+    def improve(policy: Ints, levels: Floats) -> Ints:
+        tied, paid = mdp.legal, np.abs(_chosen(reward, policy)).max()
+        for level, values in enumerate(levels):
+            ahead = np.append(values, 0 if graph.restart is None else graph.restart @ values)[graph.target]
+            here = values[graph.source]
+            # Differences, not sums: an outcome of probability 1e-18 can decide the long run.
+            change = ahead - here
+            if level == 0:
+                change[np.abs(change) <= _NOISE * np.abs(values).max() + _ROUNDING * paid] = 0
+                score, slack = _mean(mdp, change), _NOISE * _mean(mdp, np.abs(change))
+            else:
+                score = _mean(mdp, change) + reward * (level == 1)
+                slack = _ROUNDING * (_mean(mdp, (np.abs(ahead) + np.abs(here)) * (change != 0)) + np.abs(reward) + paid)
+            slack = slack + _chosen(slack, policy)[:, None]
+            score = score - _chosen(score, policy)[:, None]
+            better = tied & (score > slack)
+            if better.any():
+                return np.where(better.any(axis=1), np.where(better, score, -np.inf).argmax(axis=1), policy)
+            tied = tied & (score >= -slack)
+        return policy
+
+    return _iterate(mdp, policy, evaluate, improve)
+
+
+def _iterate(
+    mdp: MDP, policy: Ints, evaluate: Callable[[Ints], Floats], improve: Callable[[Ints, Floats], Ints]
+) -> tuple[Floats, Ints]:
+    """Improve until nothing changes. `evaluate` gives the values that rank policies, most important first."""
+    levels, idle = evaluate(policy), 0
+    record = levels[:2]
+    for iteration in range(1, _MAX_ITERATIONS):
+        if not np.isfinite(levels).all():
+            return _unknown(mdp, "the values of a policy could not be computed in floating point"), policy
+        better = improve(policy, levels)
+        changed = better != policy
+        if not changed.any() or idle == _PATIENCE:
+            return levels[0], policy
+        policy, levels = better, evaluate(better)
+        if mdp.states > DENSE and iteration >= 4 and iteration.bit_count() == 1:
+            # News travels one state an iteration along a corridor, so try sending everyone to where it has got.
+            rival = _toward(mdp, changed[:, None] & (np.arange(mdp.actions) == policy[:, None]), policy)
+            policy, levels = _merge(policy, levels, rival, evaluate)
+        rose = levels[:2] - record > _NOISE * np.abs(levels[:2]).max(axis=1, keepdims=True)
+        idle = 0 if rose.any() else idle + 1
+        record = levels[:2] if rose[0].any() else np.maximum(record, levels[:2])
+    return _unknown(mdp, f"policy iteration did not settle in {_MAX_ITERATIONS:,} steps"), policy
+
+
+def _merge(policy: Ints, levels: Floats, rival: Ints, evaluate: Callable[[Ints], Floats]) -> tuple[Ints, Floats]:
+    """Follow `rival` from the states where it does better, if that makes no state worse."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SadslWarning)
+        wins = _compare(evaluate(rival), levels) > 0
+        if wins.any():
+            merged = np.where(wins, rival, policy)
+            values = evaluate(merged)
+            if np.isfinite(values).all() and (_compare(values, levels, _NOISE) >= 0).all():
+                return merged, values
+    return policy, levels
+
+
+def _compare(new: Floats, old: Floats, slack: float = 0) -> Floats:
+    """For each state, the first difference between its levels that matters."""
+    last = min(len(old), 2) - 1
+    lead, difference = new[0] - old[0], new[last] - old[last]
+    difference[np.abs(difference) <= slack * np.abs(old[last]).max()] = 0
+    return np.where(np.abs(lead) > _NOISE * np.abs(old[0]).max(), lead, difference)
+
+
+def _soft_optimal(mdp: MDP, reward: Floats, gamma: float, entropy: float) -> Floats:
+    logits, values, previous = np.where(mdp.legal, 0, -np.inf), np.full(mdp.states, np.inf), np.inf
+    for _ in range(_MAX_ITERATIONS):
+        log_policy = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+        policy = np.exp(log_policy)
+        paid = (policy * (reward - entropy * np.where(policy > 0, log_policy, 0))).sum(axis=1)
+        weights = policy.ravel()[mdp.pair] * mdp.probability
+        old, values = values, discounted(mdp.graph, weights[None], np.array([float(gamma)]), paid[None], False)[0]
+        known = np.isfinite(values)
+        change, scale = (np.abs(x).max(initial=0) for x in (values[known] - old[known], values[known]))
+        if change <= _ROUNDING * scale or previous <= change <= 10 * _NOISE * scale:
+            return values
+        previous = change
+        q = np.where(mdp.legal, _backup(mdp, reward, gamma, values), -np.inf)
+        with np.errstate(over="ignore", invalid="ignore"):
+            improved = (q - q.max(axis=1, keepdims=True)) / entropy
+        logits = np.where(np.isnan(improved).any(axis=1, keepdims=True), logits, improved)
+    return _unknown(mdp, f"soft policy iteration did not settle in {_MAX_ITERATIONS:,} steps")
+
+
+def _sweep(mdp: MDP, reward: Floats, gamma: float, restart: Floats | None) -> tuple[Ints, float, float]:
+    """Relative value iteration, while it converges quickly: a good policy, and bounds on every state's gain."""
+    from scipy.sparse import csr_array
+
+    edges = gamma * mdp.probability, mdp.graph.target.astype(np.int32), mdp.first.astype(np.int32)
+    moves = csr_array(edges, shape=(mdp.states * mdp.actions, mdp.states + 1))
+    paid = np.where(mdp.legal, reward, -np.inf).ravel()
+    values, earlier = np.zeros(mdp.states + 1), np.inf
+    for sweep in range(1, 1000):
+        q = (moves @ values + paid).reshape(mdp.states, mdp.actions)
+        change = np.ascontiguousarray(q.T).max(axis=0) - values[:-1]
+        low, high = float(change.min()), float(change.max())
+        if high - low <= (_ROUNDING if gamma == 1 else 1e-7) * max(abs(low), abs(high)):
+            break
+        if sweep % 20 == 0:
+            if not high - low < earlier / 2:
+                break
+            earlier = high - low
+        # A shortened step settles on periodic chains too.
+        values[:-1] += 0.95 * change
+        if restart is not None:
+            values[:-1] -= values[0]
+            values[-1] = restart @ values[:-1]
+    return q.argmax(axis=1), low, high
+
+
+def _toward(mdp: MDP, goals: Bools, policy: Ints) -> Ints:
+    """The policy that takes the pairs `goals` and otherwise heads for them; `policy` where it cannot."""
+    from scipy.sparse import csr_array
+
+    # Pairs are nodes too, after the states; the edges point backwards, and are long where they are unlikely.
+    pairs, live = np.flatnonzero(mdp.legal), ~mdp.done
+    heads = np.concatenate([mdp.successor[live], mdp.states + pairs]).astype(np.int32)
+    tails = np.concatenate([mdp.states + mdp.pair[live], pairs // mdp.actions]).astype(np.int32)
+    chance: Any = csr_array(
+        (np.append(mdp.probability[live], np.ones(len(pairs))), (heads, tails)), shape=(mdp.states + goals.size,) * 2
+    )
+    chance.data = 1 / np.maximum(chance.data, 1e-100)
+    far = distances(chance, mdp.states + np.flatnonzero(goals))[mdp.states :].reshape(goals.shape)
+    return np.where(np.isfinite(far).any(axis=1), far.argmin(axis=1), policy)
+
+
+def _mean(mdp: MDP, by_outcome: Floats) -> Floats:
+    total = np.bincount(mdp.pair, mdp.probability * by_outcome, mdp.states * mdp.actions)
+    return np.asarray(total, np.float64).reshape(mdp.states, mdp.actions)
+
+
+def _backup(mdp: MDP, reward: Floats, gamma: float, values: Floats) -> Floats:
+    return reward + gamma * _mean(mdp, np.append(values, 0.0)[mdp.graph.target])
+
+
+def _greedy(mdp: MDP, q: Floats) -> Ints:
+    return np.asarray(np.where(mdp.legal, q, -np.inf).argmax(axis=1))
+
+
+def _chosen(table: Floats, policy: Ints) -> Floats:
+    return table[np.arange(len(policy)), policy]
+
+
+def _weights(mdp: MDP, policy: Ints) -> Floats:
+    return np.asarray(mdp.probability * (np.arange(mdp.actions) == policy[:, None]).ravel()[mdp.pair])
+
+
+def _unknown(mdp: MDP, reason: str) -> Floats:
+    warn(f"{reason}, so the result is NaN")
+    return np.full(mdp.states, np.nan)

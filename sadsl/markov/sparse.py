@@ -1,0 +1,159 @@
+"""Large chains, one at a time: a Krylov solver whose residual is checked, then sparse LU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sadsl.markov.graph import Bools, Floats, Graph, adjacency, closed_classes, distances
+
+_RESIDUAL = 2e-15  # relative to the solution
+_ACCURACY = 1e-7
+_ROUND = 300  # Krylov iterations between restarts
+
+
+class IllConditioned(ArithmeticError):
+    """Parts of the chain are so nearly closed that floating point cannot tell."""
+
+
+class _System:
+    """`diag(outflow + exits) - moves`, which is `I - P` without the cancellation on its diagonal."""
+
+    def __init__(self, moves: Any, exits: Floats, bandwidth: int) -> None:
+        from scipy.sparse import diags_array, eye_array
+
+        self.exits = exits
+        self.diagonal = moves.sum(axis=1) + exits
+        self.matrix = (eye_array(len(exits)) - diags_array(1 / self.diagonal) @ moves).tocsr()
+        # Give Krylov about as long as LU would take.
+        self.iterations = 0 if bandwidth < 100 else min(bandwidth // 3, 20 * _ROUND)
+        self.factors: Any = None
+
+    def checked(self) -> _System:
+        """This system, once it has given back the one answer that is known: all mass leaves."""
+        if not np.abs(self.solve(self.exits, False) - 1).max() < _ACCURACY:
+            raise IllConditioned
+        return self
+
+    def solve(self, rhs: Floats, transpose: bool) -> Floats:
+        from scipy.sparse.linalg import splu
+
+        if not np.isfinite(rhs).all():
+            return np.full(len(rhs), np.nan)
+        rhs = rhs if transpose else rhs / self.diagonal
+        result = None if self.factors else self._krylov(self.matrix.T if transpose else self.matrix, rhs)
+        if result is None:
+            try:
+                self.factors = self.factors or splu(self.matrix.tocsc(), diag_pivot_thresh=0, panel_size=4)
+            except RuntimeError:
+                raise IllConditioned from None
+            result = self.factors.solve(rhs, "T" if transpose else "N")
+        return result / self.diagonal if transpose else result
+
+    def _krylov(self, matrix: Any, rhs: Floats) -> Floats | None:
+        from scipy.sparse.linalg import bicgstab
+
+        scale = np.abs(rhs).max()
+        if scale == 0:
+            return np.zeros(len(rhs))
+        rhs = rhs / scale
+        # From zero, a right-hand side with one entry breaks BiCGSTAB down at once.
+        x = np.cos(np.arange(len(rhs))) / len(rhs)
+        left = self.iterations
+
+        def count(_: Floats) -> None:
+            nonlocal left
+            left -= 1
+
+        while True:
+            residual = rhs - matrix @ x
+            error, goal = np.abs(residual).max(), _RESIDUAL * (1 + (abs(matrix) @ np.abs(x)).max())
+            if error <= goal:
+                return np.asarray(x * scale)
+            if left <= 0 or not np.isfinite(error):
+                return None
+            enough = max(1e-8, 0.1 * goal / error)
+            step, _ = bicgstab(matrix, residual / error, rtol=enough, maxiter=min(left, _ROUND), callback=count)
+            x, left = x + error * step, left - 1
+
+
+class Chain:
+    """The long run of one chain. With one root pinned in each closed class, everything is a solve with one matrix."""
+
+    def __init__(self, graph: Graph, weights: Floats, restart: Floats | None) -> None:
+        self.moves = _moves(graph, weights, restart)
+        self.label = closed_classes(self.moves)
+        self.recurrent = np.flatnonzero(self.label >= 0)
+        self.member = self.label[self.recurrent]
+        self.classes = int(self.member.max()) + 1
+        self.duration = np.append(np.ones(graph.size), restart is None)  # a restart takes no time
+        outflow = self.moves.sum(axis=1)
+        outflow[outflow == 0] = 1
+
+        # Seen from a rare root, sums overflow or cancel, so find a busy one by a barely discounted walk.
+        busy = np.ones(graph.size + 1)
+        absorbing = self.classes == len(self.recurrent)
+        if not absorbing:
+            busy = _System(self.moves, 1e-8 * outflow, graph.bandwidth).solve(busy, True) * outflow
+        order = self.recurrent[np.argsort(-busy[self.recurrent], kind="stable")]
+        self.roots = order[np.unique(self.label[order], return_index=True)[1]]
+        self.pin = np.zeros(graph.size + 1)
+        self.pin[self.roots] = outflow[self.roots]
+        self.system = _System(self.moves, self.pin, graph.bandwidth).checked()
+
+        mass = self.duration if absorbing else np.maximum(self.system.solve(self.pin, True), 0) * self.duration
+        self.law = mass[self.recurrent] / np.bincount(self.member, mass[self.recurrent])[self.member]
+
+    def limit(self, rhs: Floats, transpose: bool) -> Floats:
+        return self._project(np.append(rhs, 0.0), transpose)[:-1]
+
+    def deviation(self, rhs: Floats, transpose: bool) -> Floats:
+        rhs = np.append(rhs, 0.0)
+        result = self.system.solve((rhs - self._project(rhs, transpose)) * self.duration, transpose) * self.duration
+        return (result - self._project(result, transpose))[:-1]
+
+    def total(self, rhs: Floats, transpose: bool) -> tuple[Floats, Bools]:
+        """The sum over all steps, and where it diverges."""
+        rhs, recurrent = np.append(rhs, 0.0), self.label >= 0
+        paying = np.flatnonzero((rhs != 0) & (recurrent | transpose))
+        pattern = abs(self.moves if transpose else self.moves.T)
+        endless = np.isfinite(distances(pattern, paying)) & (recurrent | (not transpose))
+        result = self.system.solve(np.where(recurrent, 0, rhs), transpose)
+        return np.where(recurrent, 0, result)[:-1], endless[:-1]
+
+    def _project(self, rhs: Floats, transpose: bool) -> Floats:
+        result = np.zeros(len(rhs))
+        if transpose:
+            share = (
+                rhs.sum(keepdims=True) if self.classes == 1 else (self.pin * self.system.solve(rhs, True))[self.roots]
+            )
+            result[self.recurrent] = share[self.member] * self.law
+            return result
+        means = np.bincount(self.member, self.law * rhs[self.recurrent])
+        if self.classes == 1:
+            return result + means[0]
+        result[self.roots] = means
+        result = self.system.solve(result * self.pin, False)
+        result[self.recurrent] = means[self.member]
+        return result
+
+
+def discounted(graph: Graph, weights: Floats, leak: Floats, rhs: Floats, transpose: bool) -> Floats:
+    """The sum over all steps, where every state loses a fair `leak` beside what goes to the end."""
+    system = _System(_moves(graph, weights, None), np.append(leak, 1.0), graph.bandwidth)
+    result = system.solve(np.append(rhs, 0.0), transpose)[:-1]
+    return np.maximum(result, 0) if rhs.min() >= 0 and weights.min(initial=0) >= 0 else result
+
+
+def total(graph: Graph, weights: Floats, leak: Floats, rhs: Floats, transpose: bool) -> tuple[Floats, Bools]:
+    if leak.any():
+        leaking = np.flatnonzero(leak)
+        ends = np.full(len(leaking), graph.size)
+        graph = Graph(graph.size, np.concatenate([graph.source, leaking]), np.concatenate([graph.target, ends]))
+        weights = np.concatenate([weights, leak[leaking]])
+    return Chain(graph, weights, None).total(rhs, transpose)
+
+
+def _moves(graph: Graph, weights: Floats, restart: Floats | None) -> Any:
+    return adjacency(graph, weights * (graph.source != graph.target), restart)
