@@ -1,0 +1,221 @@
+"""The Python interface. Heavy modules are imported inside the functions, after the specs have been parsed."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sadsl.diagnostics import Error, SadslWarning
+from sadsl.frontend import loader
+from sadsl.frontend.loader import Spec
+from sadsl.runtime.storage import read_results, replacing
+
+if TYPE_CHECKING:
+    import xarray
+    from matplotlib.figure import Figure
+
+    from sadsl.envs.mdp import MDP
+    from sadsl.results import Results
+
+Location = str | os.PathLike[str]
+SpecLike = Location | Spec
+ProgressOption = bool | Callable[[int, int], None] | None
+
+FIGURE_FORMATS = (".png", ".pdf", ".svg")
+
+
+def parse(text: str, name: str = "spec", *, python: bool = True) -> Spec:
+    """A spec from its text, for `run`. With `python=False`, a `use` of a Python file is refused."""
+    return loader.parse(text, name, allow_python=python)
+
+
+def run(
+    spec: SpecLike | Sequence[SpecLike],
+    params: Mapping[str, Any] | None = None,
+    *,
+    env: Location | MDP | None = None,
+    steps: float | Sequence[float] | None = None,
+    seeds: int | None = None,
+    seed: int = 0,
+    every: int | str | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+    out: Location | None = None,
+    csv: Location | None = None,
+    plot: Location | None = None,
+    python: bool = True,
+    progress: ProgressOption = None,
+) -> xarray.Dataset:
+    """Run one spec or several, and return each track over `(spec, sweeps.., seed, step, its own axes..)`.
+
+    A spec is a path, a built-in name or the result of `parse`. A list in `params` or `steps` makes a sweep.
+    `every` is a number of steps or a text such as "log(200)". `scheduler` is a Dask address or client.
+    `out` is a new folder from which `resume` and `load` can go on. `progress` may be a function of the
+    run-steps done and their total. Runs that fail raise no error: see `failed_at`, and the warning.
+    """
+    specs = load_specs(spec, python)
+    check_outputs(csv, plot, specs, out)
+    request = {"params": params, "env": env, "steps": steps, "seeds": seeds, "seed": seed, "every": every}
+    return _deliver(run_study(specs, request, threads, scheduler, out, progress), csv, plot)
+
+
+def resume(
+    folder: Location,
+    *,
+    steps: float | None = None,
+    seeds: int | None = None,
+    threads: int | None = None,
+    scheduler: Any = None,
+    csv: Location | None = None,
+    plot: Location | None = None,
+    python: bool = True,
+    progress: ProgressOption = None,
+) -> xarray.Dataset:
+    """Finish the study in a run folder, or extend it to `steps` steps or `seeds` seeds in all."""
+    check_outputs(csv, plot)
+    return _deliver(resume_study(folder, steps, seeds, threads, scheduler, python, progress), csv, plot)
+
+
+def load(folder: Location) -> xarray.Dataset:
+    """The dataset of a finished run folder. No code in the folder is run."""
+    return read_results(Path(folder))
+
+
+def summary(data: xarray.Dataset | Location, *, fit: tuple[float, float] | None = None) -> dict[str, Any]:
+    """What `sadsl run --json` prints: final means, intervals, failures, and slopes over the steps `fit`."""
+    from sadsl.report.rates import as_range
+    from sadsl.report.summary import summarise
+
+    return summarise(_results(data), as_range(fit))
+
+
+def plot(
+    data: xarray.Dataset | Location | Sequence[xarray.Dataset | Location],
+    track: str | Sequence[str] | None = None,
+    *,
+    out: Location | None = None,
+    **options: Any,
+) -> Figure:
+    """A matplotlib figure of datasets or run folders, also saved to `out` if that is given.
+
+    The options are those of `sadsl plot`: `x`, `color`, `band`, `loglog`, `logy`, `distribution` and `fit`.
+    """
+    from matplotlib import pyplot
+
+    from sadsl.report.plots import Options, draw
+
+    check_outputs(None, out)
+    sources = data if isinstance(data, list | tuple) else [data]
+    names = [Path(s).resolve().name if isinstance(s, str | os.PathLike) else None for s in sources]
+    tracks = () if track is None else (track,) if isinstance(track, str) else tuple(track)
+    studies = list(zip(names, map(_results, sources), strict=True))
+    # A figure that pyplot knows can be shown, but stays open until it is closed.
+    figure = draw(studies, Options.of(tracks=tracks, **options), None if out else pyplot.figure)
+    if out is not None:
+        _save_figure(figure, Path(out))
+    return figure
+
+
+def load_specs(specs: SpecLike | Sequence[SpecLike], python: bool) -> list[Spec]:
+    loaded = []
+    for spec in specs if isinstance(specs, list | tuple) else [specs]:
+        if not isinstance(spec, str | os.PathLike | Spec):
+            raise Error(f"a spec is a path, a built-in name or the result of sadsl.parse, not {spec!r:.80}")
+        if isinstance(spec, str) and "\n" in spec:
+            raise Error("this looks like the text of a spec, not its path", hint="pass sadsl.parse(text)")
+        loaded.append(spec if isinstance(spec, Spec) else loader.load_spec(os.fspath(spec), allow_python=python))
+    return loaded
+
+
+def check_outputs(
+    csv: Location | None, figure: Location | None, specs: Iterable[Spec] = (), out: Location | None = None
+) -> None:
+    """A mistyped path is found before the work, not after it."""
+    if figure is not None and Path(figure).suffix.lower() not in FIGURE_FORMATS:
+        raise Error(f"cannot tell the format of {figure}", hint=f"end its name with {', '.join(FIGURE_FORMATS)}")
+    inputs = {Path(name).resolve() for spec in specs for name in spec.files}
+    coming = [] if out is None else [Path(out).resolve(), *Path(out).resolve().parents]
+    for path in (Path(p) for p in (csv, figure) if p is not None):
+        parent = path.resolve().parent
+        if path.resolve() in inputs or (path.is_file() and path.suffix in (".sa", ".py", ".nc", ".npz")):
+            raise Error(f"will not write over {path}, which is an input")
+        if path.is_dir():
+            raise Error(f"cannot write {path}: it is a folder")
+        if not parent.is_dir() and parent not in coming and not path.exists():
+            raise Error(f"cannot write {path}: there is no folder {path.parent}")
+        if parent.is_dir() and not os.access(path if path.exists() else parent, os.W_OK):
+            raise Error(f"cannot write {path}: permission denied")
+
+
+def run_study(
+    specs: Sequence[Spec],
+    request: Mapping[str, Any],
+    threads: Any,
+    scheduler: Any,
+    out: Location | None,
+    progress: ProgressOption,
+) -> Results:
+    from sadsl.report.progress import showing
+    from sadsl.runtime import session
+    from sadsl.runtime.engines import open_engine
+    from sadsl.runtime.study import make_study
+
+    study = make_study(specs, **request)
+    with open_engine(threads, scheduler) as engine, showing(progress) as report:
+        return session.start(study, engine, report, None if out is None else Path(out))
+
+
+def resume_study(
+    folder: Location, steps: Any, seeds: Any, threads: Any, scheduler: Any, python: bool, progress: ProgressOption
+) -> Results:
+    from sadsl.report.progress import showing
+    from sadsl.runtime import session
+    from sadsl.runtime.engines import open_engine
+
+    with open_engine(threads, scheduler) as engine, showing(progress) as report:
+        return session.resume(Path(folder), steps, seeds, python, engine, report)
+
+
+def write_outputs(results: Results, csv: Location | None, figure: Location | None) -> None:
+    if csv is not None:
+        from sadsl.report.tidy import write_csv
+
+        with replacing(Path(csv)) as file:
+            write_csv(file, results)
+    if figure is not None:
+        from sadsl.report.plots import Options, draw
+
+        _save_figure(draw([(None, results)], Options()), Path(figure))
+
+
+def _save_figure(figure: Figure, path: Path) -> None:
+    from sadsl.report.plots import save
+
+    with replacing(path) as file:
+        save(figure, file, path.suffix.lower()[1:])
+
+
+def _deliver(results: Results, csv: Location | None, figure: Location | None) -> xarray.Dataset:
+    from sadsl.report.summary import failure_report
+
+    try:
+        write_outputs(results, csv, figure)
+    except Error as error:
+        # Raising would throw away the results.
+        warnings.warn(str(error), SadslWarning, stacklevel=3)
+    if report := failure_report(results):
+        warnings.warn(report, SadslWarning, stacklevel=3)
+    return results.to_dataset()
+
+
+def _results(data: Any) -> Results:
+    import xarray
+
+    from sadsl.results import Results
+
+    if not isinstance(data, xarray.Dataset | str | os.PathLike):
+        raise Error(f"expected a dataset from sadsl.run or the path of a run folder, not a {type(data).__name__}")
+    return Results.from_dataset(data if isinstance(data, xarray.Dataset) else load(data))

@@ -1,0 +1,135 @@
+"""What the commands share: flags, how values in flags are read, messages and exit statuses."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
+
+import typer
+
+from sadsl.diagnostics import Error, SadslWarning
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
+
+
+def flag(*names: str, metavar: str, help: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+Set = Annotated[
+    list[str] | None,
+    flag("--set", metavar="NAME=V[,V..]", help="Set a param. Several values, or logspace(a, b, n), make a sweep."),
+]
+Env = Annotated[str | None, flag("--env", metavar="ENV", help="Replace the environment: 'chain(n=9)', or a file.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
+NoPython = Annotated[bool, typer.Option("--no-python", help="Refuse a spec that uses a Python file.")]
+
+P = ParamSpec("P")
+
+
+def console(stderr: bool = False) -> Console:
+    """Nothing that it prints is read as markup."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def tell(message: str) -> None:
+    """A message on standard error, with the severity of each diagnostic in colour on a terminal."""
+    if not sys.stderr.isatty():
+        print(message, file=sys.stderr)
+        return
+    from rich.text import Text
+
+    text = Text(message)
+    for pattern, style in (("error:", "bold red"), ("warning:", "bold yellow"), ("hint:", "cyan")):
+        text.highlight_regex(rf"(?<!\S){pattern}", style)
+    console(stderr=True).print(text, soft_wrap=True)
+
+
+def print_json(data: Any) -> None:
+    from sadsl.report.summary import plain
+
+    print(json.dumps(plain(data), indent=1))
+
+
+def guarded(command: Callable[P, None]) -> Callable[P, None]:
+    """`command`, with each distinct warning printed once, and mistakes turned into a message and an exit status."""
+
+    @functools.wraps(command)
+    def guarded_command(*args: P.args, **kwargs: P.kwargs) -> None:
+        say_once = functools.cache(tell)
+
+        def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+            say_once(str(message) if issubclass(category, SadslWarning) else f"warning: {message}")
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", SadslWarning)
+            warnings.showwarning = show
+            try:
+                command(*args, **kwargs)
+            except Error as error:
+                tell(str(error))
+                raise typer.Exit(MISTAKE) from None
+            except MemoryError:
+                tell("error: out of memory")
+                raise typer.Exit(MISTAKE) from None
+            except KeyboardInterrupt as interrupt:
+                tell("\n".join(["interrupted", *getattr(interrupt, "__notes__", ())]))
+                raise typer.Exit(INTERRUPTED) from None
+
+    return guarded_command
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are outside brackets and quotes."""
+    parts, depth = [""], 0
+    for token in re.findall(r'"[^"]*"|.', text, re.DOTALL):
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        if token == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return parts
+
+
+def read_value(text: str | None, name: str) -> Any:
+    """The constant expression in a flag, or a list of them where it has commas."""
+    if text is None:
+        return None
+    from sadsl.compiler import evaluate_text
+
+    values = []
+    for part in _split(text):
+        if not part.strip():
+            raise Error(f"{name} lacks a value in `{text}`")
+        try:
+            # Digits are read exactly, so that a large seed is refused rather than rounded.
+            values.append(int(part) if re.fullmatch(r"[0-9]{1,30}", part) else evaluate_text(part))
+        except Error as error:
+            bare_word = re.fullmatch(r"\s*[A-Za-z_][\w./-]*", part)
+            hint = f"a text needs quotes that the shell keeps, as in '\"{part.strip()}\"'" if bare_word else None
+            first = error.diagnostics[0]
+            raise Error(f"in {name} `{part}`: {first.message}", hint=first.hint or hint) from None
+    return values[0] if len(values) == 1 else values
+
+
+def read_params(assignments: Sequence[str] | None) -> dict[str, Any]:
+    """The `--set` flags. A name with several values has a list."""
+    params = {}
+    for assignment in assignments or ():
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (name and equals):
+            raise Error(f"--set takes name=value, not `{assignment}`", hint="write it without spaces, as in --set n=7")
+        if name in params:
+            raise Error(f"`{name}` is set twice", hint=f"for a sweep, write --set {name}=a,b")
+        params[name] = read_value(text, f"--set {name}")
+    return params

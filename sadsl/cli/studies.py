@@ -1,0 +1,154 @@
+"""`run`, `resume` and `plot`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sadsl.cli.common import FAILED, Env, Json, NoPython, Set, console, flag, print_json, read_params, read_value, tell
+
+if TYPE_CHECKING:
+    from sadsl.report.rates import Range
+    from sadsl.results import Results
+
+Threads = Annotated[str | None, flag("--threads", metavar="N", help="Threads to use; all cores by default.")]
+Scheduler = Annotated[str | None, flag("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
+Csv = Annotated[Path | None, flag("--csv", metavar="FILE", help="Write every recorded number, a row each.")]
+Plot = Annotated[Path | None, flag("--plot", metavar="FILE", help="Draw the tracks to a .png, .pdf or .svg file.")]
+Fit = Annotated[
+    str | None, flag("--fit", metavar="A,B", help="Fit slopes from step A to step B; by default the last two decades.")
+]
+
+
+def run(
+    specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help="A .sa file, or a name from `sadsl list`.")],
+    assignments: Set = None,
+    env: Env = None,
+    steps: Annotated[str | None, flag("--steps", metavar="N", help="Steps a run, such as 2e6; several sweep.")] = None,
+    seeds: Annotated[str | None, flag("--seeds", metavar="N", help="Independent runs of each setting.")] = None,
+    seed: Annotated[str, flag("--seed", metavar="N", help="Chooses the random numbers; 0 by default.")] = "0",
+    every: Annotated[
+        str | None, flag("--every", metavar="N", help="Record tracks every N steps, or at 'log(200)' log-spaced steps.")
+    ] = None,
+    threads: Threads = None,
+    scheduler: Scheduler = None,
+    out: Annotated[Path | None, flag("--out", metavar="DIR", help="A new folder, to resume or plot from.")] = None,
+    csv: Csv = None,
+    plot: Plot = None,
+    fit: Fit = None,
+    json: Json = False,
+    no_python: NoPython = False,
+) -> None:
+    """Run specs, and summarise what they track.
+
+    The table has each track's final mean over the seeds, its 95% Student t interval, its history and its log-log
+    slope. Flags override a spec's `run` line. Files are written only when asked for.
+
+    \b
+    Examples:
+      sadsl run mine.sa --steps 1e5 --seeds 30
+      sadsl run mine.sa --set 'c=logspace(1e-3, 1, 13)' --out study
+      sadsl run mine.sa other.sa --set n=6,7 --plot both.pdf
+    """
+    from sadsl import api
+
+    loaded = api.load_specs(specs, not no_python)
+    api.check_outputs(csv, plot, loaded, out)
+    counts = {"steps": steps, "seeds": seeds, "seed": seed}
+    request = {name: read_value(text, f"--{name}") for name, text in counts.items()}
+    request |= {"params": read_params(assignments), "env": env, "every": every}
+    span = _range(fit)
+    results = api.run_study(loaded, request, read_value(threads, "--threads"), scheduler, out, True)
+    _report(results, span, json, csv, plot)
+
+
+def resume(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder made by `sadsl run --out`.")],
+    steps: Annotated[str | None, flag("--steps", metavar="N", help="Extend every run to N steps in all.")] = None,
+    seeds: Annotated[str | None, flag("--seeds", metavar="N", help="Add runs, up to N in all.")] = None,
+    threads: Threads = None,
+    scheduler: Scheduler = None,
+    csv: Csv = None,
+    plot: Plot = None,
+    fit: Fit = None,
+    json: Json = False,
+    no_python: NoPython = False,
+) -> None:
+    """Finish an interrupted study, or extend a finished one.
+
+    The results are those of a run that was never interrupted, bit for bit.
+
+    \b
+    Examples:
+      sadsl resume study
+      sadsl resume study --steps 1e7 --seeds 100
+    """
+    from sadsl import api
+
+    api.check_outputs(csv, plot)
+    span = _range(fit)
+    counts = read_value(steps, "--steps"), read_value(seeds, "--seeds"), read_value(threads, "--threads")
+    _report(api.resume_study(folder, *counts, scheduler, not no_python, True), span, json, csv, plot)
+
+
+def plot(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders made by `sadsl run --out`.")],
+    tracks: Annotated[
+        list[str] | None, flag("--track", metavar="NAME", help="A track to draw; every scalar one by default.")
+    ] = None,
+    x: Annotated[str | None, flag("--x", metavar="PARAM", help="Draw final values against a swept param.")] = None,
+    color: Annotated[
+        str | None, flag("--color", metavar="PARAM", help="The sweep, or `spec`, to colour by; others make panels.")
+    ] = None,
+    band: Annotated[
+        str, flag("--band", metavar="KIND", help="se: a standard error (default); t: 95% Student t; quantile; none.")
+    ] = "se",
+    loglog: Annotated[bool, typer.Option("--loglog", help="Log axes, with fitted and predicted slopes.")] = False,
+    logy: Annotated[bool, typer.Option("--logy", help="A log axis for the values only.")] = False,
+    distribution: Annotated[bool, typer.Option("--distribution", help="Show every seed's final value.")] = False,
+    fit: Fit = None,
+    output: Annotated[
+        Path | None, flag("-o", "--output", metavar="FILE", help="A .png, .pdf or .svg file; DIR/plot.png by default.")
+    ] = None,
+) -> None:
+    """Draw the results of one or more studies.
+
+    \b
+    Examples:
+      sadsl plot study --track gap --loglog -o rate.pdf
+      sadsl plot study --track gap --x c
+      sadsl plot before after --distribution
+    """
+    from sadsl import api
+
+    target = output or folders[0] / "plot.png"
+    options = {"x": x, "color": color, "band": band, "loglog": loglog, "logy": logy, "distribution": distribution}
+    api.plot(folders, tracks, out=target, fit=_range(fit), **options)
+    tell(f"wrote {target}")
+
+
+def _range(fit: str | None) -> Range | None:
+    from sadsl.report.rates import as_range
+
+    return as_range(read_value(fit, "--fit"))
+
+
+def _report(results: Results, fit: Range | None, json: bool, csv: Path | None, figure: Path | None) -> None:
+    from sadsl import api
+    from sadsl.report import summary
+
+    failures = summary.failure_report(results)
+    try:
+        if json:
+            print_json(summary.summarise(results, fit))
+        else:
+            summary.print_table(console(), results, fit)
+        if failures:
+            tell(failures)
+    finally:
+        # Even if standard output is a pipe that has closed.
+        api.write_outputs(results, csv, figure)
+    if failures:
+        raise typer.Exit(FAILED)

@@ -1,0 +1,82 @@
+"""Where tasks run: a pool of threads, or a Dask cluster. Both are a `concurrent.futures.Executor`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from attrs import frozen
+
+from sadsl.diagnostics import Error, as_count
+from sadsl.runtime.work import Piece, Task, advance, single_threaded_blas
+
+MAX_THREADS = 1024
+_CONNECT_SECONDS = 10
+# Enough waiting tasks for a cluster that is still queued, or scales with its load, to grow.
+_LEAST_CLUSTER_SLOTS = 8
+
+
+@frozen
+class Engine:
+    """`submit` takes a task and a `carry_on` callback, which only a local engine can call."""
+
+    submit: Callable[[Task, Callable[[int], bool]], Future[Piece]]
+    slots: Callable[[], int]
+
+
+def open_engine(threads: Any, scheduler: Any) -> AbstractContextManager[Engine]:
+    if scheduler is not None:
+        if threads is not None:
+            raise Error("threads and scheduler cannot both be given: the cluster's workers have their own threads")
+        return _cluster(scheduler)
+    if threads is None:
+        threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _local(as_count(threads, "threads", least=1, most=MAX_THREADS))
+
+
+@contextmanager
+def _local(threads: int) -> Iterator[Engine]:
+    pool = ThreadPoolExecutor(threads, "sadsl")
+    try:
+        with single_threaded_blas():
+            yield Engine(lambda task, carry_on: pool.submit(advance, task, carry_on), lambda: threads)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def _cluster(scheduler: Any) -> Iterator[Engine]:
+    try:
+        import distributed
+    except ImportError:
+        raise Error("running on a cluster needs Dask", hint="pip install 'sadsl[cluster]'") from None
+    dask: Any = distributed
+    with ExitStack() as stack:
+        client = scheduler
+        if not isinstance(client, dask.Client):
+            try:
+                client = stack.enter_context(dask.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False))
+            except (OSError, TypeError, ValueError) as error:
+                raise Error(f"cannot reach a Dask scheduler at {scheduler!r}: {error}") from None
+        if client.status != "running":
+            raise Error(f"the Dask client is {client.status}")
+        executor = client.get_executor(pure=False)
+        stack.callback(executor.shutdown, wait=False)
+        try:
+            yield Engine(
+                lambda task, _: executor.submit(advance_on_worker, task),
+                lambda: max(_LEAST_CLUSTER_SLOTS, sum(client.nthreads().values())),
+            )
+        except dask.KilledWorker:
+            raise Error("a block of runs killed every worker that tried it", hint="give workers more memory") from None
+        except (OSError, CancelledError) as error:
+            raise Error(f"lost the Dask scheduler: {error}") from None
+
+
+def advance_on_worker(task: Task) -> Piece:
+    # Never lifted: other tasks may be running in this process.
+    single_threaded_blas()
+    return advance(task)

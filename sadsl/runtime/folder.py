@@ -1,0 +1,197 @@
+"""Writing a run folder, and reading back what is needed to go on with it. docs/studies.md defines the format."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from attrs import asdict
+from filelock import FileLock, Timeout
+
+from sadsl import compiler
+from sadsl.diagnostics import Error
+from sadsl.envs.mdp import MDP
+from sadsl.frontend.loader import Spec, restore
+from sadsl.results import Results
+from sadsl.runtime.ledger import Ledger
+from sadsl.runtime.storage import FORMAT, MANIFEST, PARTIAL, RESULTS, VERSION, read_manifest, replacing
+from sadsl.runtime.study import Study, spacing
+
+_LOCK = ".lock"
+_STATE = "state.npz"
+_SOURCES = "sources"
+_ENVIRONMENT = "environment.npz"
+
+
+@contextmanager
+def locked(folder: Path, new: bool) -> Iterator[None]:
+    """The lock belongs to the operating system, so it goes when its process dies, however that happens."""
+    with ExitStack() as stack:
+        try:
+            if new:
+                folder.mkdir(parents=True, exist_ok=True)
+            if not (folder / _LOCK).exists():
+                _check(folder, new)
+            stack.enter_context(FileLock(folder / _LOCK, timeout=0))
+            _check(folder, new)
+            for leftover in folder.glob(f".*{PARTIAL}"):
+                leftover.unlink()
+        except Timeout:
+            raise Error(f"another process is writing to {folder}") from None
+        except OSError as error:
+            raise Error(f"cannot write to the folder {folder}: {error.strerror}") from None
+        yield
+
+
+def _check(folder: Path, new: bool) -> None:
+    if not new:
+        read_manifest(folder)
+    elif (folder / MANIFEST).exists():
+        hint = f"go on with it by `sadsl resume {folder}`, or choose another folder"
+        raise Error(f"{folder} already holds a study", hint=hint)
+    elif any(path.name != _LOCK and path.suffix != PARTIAL for path in folder.iterdir()):
+        raise Error(f"{folder} is not empty", hint="a run folder must be new or empty")
+
+
+def _copy_name(path: str, digest: str) -> str:
+    return f"{_SOURCES}/{digest[:16]}-{Path(path).name}"
+
+
+def write_study(folder: Path, study: Study, finished: bool) -> None:
+    specs = []
+    for spec in study.specs:
+        digests = {path: hashlib.sha256(content).hexdigest() for path, content in spec.files.items()}
+        specs.append({"name": spec.name, "path": spec.path, "text": spec.text, "files": digests})
+        for path, digest in digests.items():
+            if not (copy := folder / _copy_name(path, digest)).exists():
+                _make_folder(copy.parent)
+                with replacing(copy) as file:
+                    file.write(spec.files[path])
+    if isinstance(study.env, MDP) and not (folder / _ENVIRONMENT).exists():
+        with replacing(folder / _ENVIRONMENT) as file:
+            np.savez(file, **_environment_arrays(study.env))
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "sadsl": version("sadsl"),
+        "finished": finished,
+        "specs": specs,
+        "params": {name: np.asarray(value).tolist() for name, value in study.params.items()},
+        "sweeps": study.sweeps,
+        "env": study.env if isinstance(study.env, str | None) else {"arrays": _ENVIRONMENT},
+        "steps": study.steps,
+        "extensions": study.extensions,
+        "seeds": study.seeds,
+        "seed": study.seed,
+        "every": f"log({study.every.count})" if isinstance(study.every, compiler.LogSpaced) else study.every,
+    }
+    with replacing(folder / MANIFEST) as file:
+        file.write(json.dumps(manifest, indent=1).encode())
+
+
+def _make_folder(path: Path) -> None:
+    try:
+        path.mkdir(exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, IndexError, EOFError, zipfile.BadZipFile) as error:
+        raise Error(f"cannot resume {folder}: it is damaged ({type(error).__name__}: {error})") from None
+
+
+def read_study(folder: Path, allow_python: bool) -> Study:
+    manifest = read_manifest(folder)
+    with _reading(folder):
+        if manifest["sadsl"] != version("sadsl"):
+            raise Error(
+                f"{folder} was begun by sadsl {manifest['sadsl']}, and {version('sadsl')} may compute other numbers",
+                hint=f"resume it with sadsl=={manifest['sadsl']}; any version can load its finished results",
+            )
+        env = manifest["env"]
+        if isinstance(env, dict):
+            with np.load(folder / _ENVIRONMENT) as arrays:
+                env = _environment(dict(arrays))
+        return Study(
+            tuple(_read_spec(folder, entry, allow_python) for entry in manifest["specs"]),
+            {name: np.array(v) if isinstance(v, list) else v for name, v in manifest["params"].items()},
+            {name: tuple(values) for name, values in manifest["sweeps"].items()},
+            env,
+            manifest["steps"],
+            manifest["seeds"],
+            manifest["seed"],
+            spacing(manifest["every"]),
+            tuple(manifest["extensions"]),
+        )
+
+
+def _read_spec(folder: Path, entry: dict[str, Any], allow_python: bool) -> Spec:
+    """The copies are what runs, so a folder can move. An original that was edited is refused, not ignored."""
+    files = {}
+    for path, digest in entry["files"].items():
+        copy = folder / _copy_name(path, digest)
+        files[path] = copy.read_bytes()
+        if hashlib.sha256(files[path]).hexdigest() != digest:
+            raise Error(f"cannot resume {folder}: {copy} has changed since the study began")
+        if Path(path).is_file() and Path(path).read_bytes() != files[path]:
+            raise Error(
+                f"cannot resume {folder}: {path} has changed since the study began",
+                hint=f"put back the original, which is kept as {copy}, or start a new study",
+            )
+    return restore(entry["name"], entry["text"], entry["path"], files, allow_python)
+
+
+def write_state(folder: Path, ledgers: Sequence[Ledger]) -> None:
+    arrays = {f"{i}/{key}": array for i, ledger in enumerate(ledgers) for key, array in ledger.arrays.items()}
+    arrays["reasons"] = np.array(json.dumps([ledger.reasons for ledger in ledgers]))
+    with replacing(folder / _STATE) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def read_state(folder: Path, ledgers: Sequence[Ledger]) -> None:
+    if not (folder / _STATE).exists():
+        return
+    with _reading(folder), (folder / _STATE).open("rb") as file, np.load(file) as saved:
+        arrays: list[dict[str, Any]] = [{} for _ in ledgers]
+        for key in saved.files:
+            index, _, name = key.partition("/")
+            if name:
+                arrays[int(index)][name] = saved[key]
+        for ledger, own, reasons in zip(ledgers, arrays, json.loads(str(saved["reasons"])), strict=True):
+            ledger.restore(own, {int(fault): reason for fault, reason in reasons.items()})
+
+
+def write_results(folder: Path, results: Results) -> None:
+    # HDF5 does not recover from a failed write, so it writes to memory.
+    content = io.BytesIO()
+    results.to_dataset().to_netcdf(content, engine="h5netcdf")
+    with replacing(folder / RESULTS) as file:
+        file.write(content.getbuffer())
+
+
+def _environment_arrays(env: MDP) -> dict[str, Any]:
+    given = {name: value for name, value in asdict(env, recurse=False).items() if value is not None}
+    for name, (axes, values) in given.pop("extras").items():
+        given |= {f"extras/{name}": values, f"axes/{name}": np.array(axes, str)}
+    return given
+
+
+def _environment(arrays: dict[str, Any]) -> MDP:
+    names = [key.removeprefix("extras/") for key in arrays if key.startswith("extras/")]
+    extras = {name: (tuple(arrays.pop(f"axes/{name}").tolist()), arrays.pop(f"extras/{name}")) for name in names}
+    fields = {
+        k: a.item() if a.ndim == 0 else tuple(a.tolist()) if a.dtype.kind == "U" else a for k, a in arrays.items()
+    }
+    return MDP(**fields, extras=extras)  # type: ignore[arg-type]

@@ -1,0 +1,161 @@
+"""What the user asked for, checked: specs, params, sweeps, seeds and steps."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from attrs import frozen
+from numpy.typing import NDArray
+
+from sadsl import compiler
+from sadsl.diagnostics import Error, as_count, suggest
+from sadsl.envs.mdp import MDP
+
+if TYPE_CHECKING:
+    from sadsl.frontend.loader import Spec
+
+Scalar = float | str
+Value = Scalar | NDArray[np.float64]
+
+MAX_POINTS = 100_000
+MAX_SEED = 2**53 - 1
+
+
+@frozen(eq=False)
+class Study:
+    """`steps` and `every` are None where each spec keeps its own. `extensions` are horizons added by resuming."""
+
+    specs: tuple[Spec, ...]
+    params: dict[str, Value]
+    sweeps: dict[str, tuple[Scalar, ...]]
+    env: str | MDP | None
+    steps: int | None
+    seeds: int
+    seed: int
+    every: int | compiler.LogSpaced | None
+    extensions: tuple[int, ...] = ()
+
+
+def make_study(
+    specs: Sequence[Spec],
+    params: Mapping[str, Any] | None = None,
+    env: Any = None,
+    steps: Any = None,
+    seeds: Any = None,
+    seed: Any = 0,
+    every: Any = None,
+) -> Study:
+    if not specs:
+        raise Error("there is no spec to run")
+    if not isinstance(params, Mapping | None):
+        raise Error(f"params must map names to values, as in {{'n': 7}}, not {params!r}")
+    if not isinstance(env, str | os.PathLike | MDP | None):
+        raise Error(f"env must be a text such as 'chain(n=9)', a path or a sadsl.MDP, not {env!r:.80}")
+    given = dict(params or {})
+    if steps is not None:
+        if "steps" in given:
+            raise Error("steps is given twice, by itself and as a param")
+        given["steps"] = steps
+
+    declared = [compiler.settings(spec) for spec in specs]
+    known = {"steps", *(name for settings in declared for name in settings.params)}
+    tables = {name for settings in declared for name in settings.tables}
+    fixed: dict[str, Value] = {}
+    swept: dict[str, tuple[Scalar, ...]] = {}
+    for name, raw in given.items():
+        if name not in known:
+            listing = f"the params are {', '.join(sorted(known - {'steps'}))}" if len(known) > 1 else None
+            owners = " or ".join(spec.name for spec in specs)
+            raise Error(f"`{name}` is not a param of {owners}", hint=suggest(str(name), known) or listing)
+        value = _value(name, raw, name in tables)
+        if isinstance(value, tuple):
+            swept[name] = value
+        else:
+            fixed[name] = value
+
+    own = [
+        compiler.settings(spec, params_of(settings.params, fixed))
+        for spec, settings in zip(specs, declared, strict=True)
+    ]
+    sweeps = _merge_sweeps(specs, own, fixed, swept)
+    horizon = fixed.pop("steps", None)
+    if seeds is None:
+        seeds = max(settings.seeds or 1 for settings in own)
+    return Study(
+        tuple(specs),
+        fixed,
+        sweeps,
+        os.fspath(env) if isinstance(env, os.PathLike) else env,
+        None if horizon is None else as_count(horizon, "steps"),
+        as_count(seeds, "seeds", least=1),
+        as_count(seed, "seed", most=MAX_SEED),
+        spacing(every),
+    )
+
+
+def params_of(names: Sequence[str], values: Mapping[str, Value]) -> dict[str, Value]:
+    """The part of `values` for a spec that has the params `names`."""
+    return {name: value for name, value in values.items() if name in names and name != "steps"}
+
+
+def spacing(every: Any) -> int | compiler.LogSpaced | None:
+    if isinstance(every, str):
+        every = compiler.evaluate_text(every, every=True)
+    if every is None or isinstance(every, compiler.LogSpaced):
+        return every
+    return as_count(every, "every", least=1)
+
+
+def _value(name: str, raw: Any, is_table: bool) -> Value | tuple[Scalar, ...]:
+    """A list is a sweep, which is a tuple here, unless the param is a table."""
+    if isinstance(raw, str | os.PathLike):
+        return str(os.fspath(raw))
+    if isinstance(raw, list | tuple | np.ndarray) and len(np.atleast_1d(np.asarray(raw, dtype=object))) == 0:
+        raise Error(f"the list of values for `{name}` is empty")
+    if isinstance(raw, list | tuple | np.ndarray) and all(isinstance(v, str) for v in np.asarray(raw, object).flat):
+        return tuple(map(str, raw))
+    try:
+        array = np.asarray(raw)
+        if array.dtype.kind not in "biuf":
+            array = np.vectorize(float, otypes=[np.float64])(array)
+    except (TypeError, ValueError, OverflowError):
+        raise Error(f"`{name}` must be a number, a text, a list of either or a table, not {raw!r:.80}") from None
+    array = array.astype(np.float64)
+    if np.isnan(array).any():
+        raise Error(f"`{name}` is NaN")
+    if array.ndim == 0:
+        return float(array)
+    return tuple(array.tolist()) if array.ndim == 1 and not is_table else array
+
+
+def _merge_sweeps(
+    specs: Sequence[Spec],
+    settings: Sequence[compiler.Settings],
+    fixed: Mapping[str, Value],
+    given: Mapping[str, tuple[Scalar, ...]],
+) -> dict[str, tuple[Scalar, ...]]:
+    """One grid for all the specs: a sweep applies to every spec that has the param."""
+    sweeps: dict[str, tuple[Scalar, ...]] = {}
+    for spec, own in zip(specs, settings, strict=True):
+        for name, values in own.sweeps.items():
+            wanted = given.get(name, tuple(values))
+            if name not in fixed and sweeps.setdefault(name, wanted) != wanted:
+                raise Error(
+                    f"{spec.name} sweeps `{name}` over other values than a spec before it",
+                    hint=f"choose the values for all of them with --set {name}=..",
+                )
+    sweeps |= given
+    for name, values in sweeps.items():
+        if len(set(values)) < len(values):
+            raise Error(f"the sweep of `{name}` repeats a value")
+    if "steps" in sweeps:
+        sweeps["steps"] = tuple(as_count(value, "steps") for value in sweeps["steps"])
+    points = math.prod(map(len, sweeps.values()))
+    if points > MAX_POINTS:
+        sizes = " × ".join(f"{len(values):,} of `{name}`" for name, values in sweeps.items())
+        raise Error(f"the sweeps have {points:,} points ({sizes}); the limit is {MAX_POINTS:,}")
+    return sweeps
