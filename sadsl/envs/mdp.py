@@ -157,7 +157,7 @@ class MDP:
             )
 
         order = np.flatnonzero(p)
-        order = order[np.argsort(pair[order], kind="stable")]
+        order = order[np.argsort((pair * states + s2)[order], kind="stable")]
         first = np.concatenate([[0], np.cumsum(np.bincount(pair[order], minlength=states * actions))])
         return cls(
             states,

@@ -30,7 +30,7 @@ def environment(build: Builder) -> Builder:
     return build
 
 
-for _build in (*classic.PROBLEMS, garnet, gridworld, importers.mdp):
+for _build in (*classic.PROBLEMS, garnet, gridworld, importers.mdp, importers.gym, importers.file):
     environment(_build)
 
 
