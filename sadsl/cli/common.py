@@ -107,6 +107,10 @@ def read_value(text: str | None, name: str) -> Any:
         return None
     from sadsl.compiler import evaluate_text
 
+    if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", text) and ",0" in text:
+        raise Error(
+            f"in {name} `{text}`: a comma separates values, not thousands", hint=f"write {text.replace(',', '')}"
+        )
     values = []
     for part in _split(text):
         if not part.strip():

@@ -92,7 +92,7 @@ def new(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The spec to create, such as mine.sa.")],
     source: Annotated[str | None, flag("--from", metavar="NAME", help="Start from this built-in spec.")] = None,
 ) -> None:
-    """Start a spec from a small template, or from a copy of a built-in one.
+    """Start a spec from a template or a built-in one.
 
     \b
     Example:

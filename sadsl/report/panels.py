@@ -20,6 +20,7 @@ BANDS = {
     "none": "mean",
 }
 GREY = "0.3"
+OPTIMUM_LINE: dict[str, Any] = {"linestyle": ":", "linewidth": 1}
 FAILURE_MARK: dict[str, Any] = {"marker": "x", "linestyle": "none", "markersize": 5, "clip_on": False}
 
 # Matplotlib's tick arithmetic overflows near the largest float.
@@ -38,7 +39,6 @@ class Series:
     values: Floats
     lost: Any
     failed_x: Floats
-    runs: int
     optimum: Floats
     predicted_slope: float | None = None
 
@@ -47,8 +47,18 @@ class Series:
         return np.where(self.lost, np.nan, self.values)
 
 
-def _drawable(values: Floats) -> Floats:
-    return np.clip(values, -_LARGEST, _LARGEST)
+def _visible(axes: Axes, values: Floats, x: Floats | float = 1.0) -> Floats:
+    """`values`, with NaN where the axes cannot show them."""
+    off = (axes.get_xscale() == "log") & (np.asarray(x) <= 0) | (axes.get_yscale() == "log") & (values <= 0)
+    return np.where(off | (np.abs(values) > _LARGEST), np.nan, values)
+
+
+def _omissions(axes: Axes, values: Floats) -> set[str]:
+    found = {
+        "values ≤ 0 not shown": axes.get_yscale() == "log" and (values <= 0).any(),
+        f"values beyond {_LARGEST:.0e} not shown": (np.abs(values) > _LARGEST).any(),
+    }
+    return {note for note, applies in found.items() if applies}
 
 
 def _centre_and_band(values: Floats, band: str) -> tuple[Floats, Floats, Floats]:
@@ -63,66 +73,49 @@ def _centre_and_band(values: Floats, band: str) -> tuple[Floats, Floats, Floats]
     return mean.mean, mean.mean - half, mean.mean + half
 
 
-def draw_lines(axes: Axes, series: Sequence[Series], band: str, dots: bool) -> None:
+def draw_lines(axes: Axes, series: Sequence[Series], band: str, dots: bool) -> set[str]:
+    """Returns notes on what could not be drawn."""
     log_x, log_y = axes.get_xscale() == "log", axes.get_yscale() == "log"
-
-    def visible(own: Series, values: Floats) -> Floats:
-        return np.where((log_x & (own.x <= 0)) | (log_y & (values <= 0)), np.nan, _drawable(values))
-
-    bands, hidden = [], False
+    bands, notes = [], set()
     for own in series:
-        centre, low, high = _centre_and_band(_drawable(own.kept), band)
-        hidden |= log_y and bool((centre[own.x > 0] <= 0).any())
-        marker = "o" if dots or len(own.x) == 1 else None
-        axes.plot(own.x, visible(own, centre), color=own.color, marker=marker, markersize=3.5, label=own.name)
-        shown = ~np.isnan(visible(own, centre))
-        bands.append((own, np.where(shown, low, np.nan), high))
-    _draw_optima(axes, series, visible)
-    if not dots:
-        _draw_failed_paths(axes, series, visible)
+        with np.errstate(all="ignore"):
+            centre, low, high = _centre_and_band(own.kept, band)
+        notes |= _omissions(axes, centre[(own.x > 0) | (not log_x)])
+        centre, marker = _visible(axes, centre, own.x), "o" if dots or len(own.x) == 1 else None
+        axes.plot(own.x, centre, color=own.color, marker=marker, markersize=3.5, label=own.name)
+        bands.append((own, *np.clip([np.where(np.isnan(centre), np.nan, low), high], -_LARGEST, _LARGEST)))
+    _draw_optima(axes, series)
+    if not dots and all(own.lost.all() for own in series):
+        # With no mean to show, show how the runs went wrong.
+        for own in series:
+            for path in own.values[:_MOST_FAILED_PATHS]:
+                axes.plot(own.x, _visible(axes, path, own.x), color=own.color, linewidth=0.5, alpha=0.6)
+                notes |= _omissions(axes, path)
     if log_y:
         # A band that reaches zero would stretch a log axis without end.
         axes.set_ylim(axes.get_ylim())
     for own, low, high in bands:
         low = np.maximum(low, axes.get_ylim()[0]) if log_y else low
         axes.fill_between(own.x, low, high, color=own.color, alpha=0.2, linewidth=0)
-    for own in series:
-        at = np.maximum(own.failed_x, 1) if log_x and not dots else own.failed_x
-        if len(at):
-            axes.plot(at, np.ones(len(at)), color=own.color, transform=axes.get_xaxis_transform(), **FAILURE_MARK)
-    _note(axes, series, ["values ≤ 0 not shown"] * hidden)
+        _mark_failures(axes, np.maximum(own.failed_x, 1) if log_x and not dots else own.failed_x, own.color)
+    return notes
 
 
-def _draw_optima(axes: Axes, series: Sequence[Series], visible: Any) -> None:
+def _mark_failures(axes: Axes, x: Floats, color: Any) -> None:
+    if len(x):
+        axes.plot(x, np.ones(len(x)), color=color, transform=axes.get_xaxis_transform(), **FAILURE_MARK)
+
+
+def _draw_optima(axes: Axes, series: Sequence[Series]) -> None:
     known = [own for own in series if not np.isnan(own.optimum).all()]
     values = np.concatenate([own.optimum for own in known] or [np.zeros(0)])
-    shared = len(known) == 1 or all(np.array_equal(own.optimum, known[0].optimum) for own in known)
     if len(values) and np.allclose(values, values[0], rtol=1e-9, atol=0):
-        if values[0] > 0 or axes.get_yscale() != "log":
-            axes.axhline(values[0], color=GREY, linestyle=":", linewidth=1, label="optimum")
+        if not np.isnan(_visible(axes, values)[0]):
+            axes.axhline(values[0], color=GREY, label="optimum", **OPTIMUM_LINE)
         return
+    shared = all(np.array_equal(own.optimum, known[0].optimum) for own in known)
     for own in known[:1] if shared else known:
-        axes.plot(own.x, visible(own, own.optimum), color=GREY if shared else own.color, linestyle=":", linewidth=1)
-
-
-def _draw_failed_paths(axes: Axes, series: Sequence[Series], visible: Any) -> None:
-    limits = axes.get_ylim() if any(not own.lost.all() for own in series) else None
-    for own in series:
-        for path in own.values[own.lost[:, 0]][:_MOST_FAILED_PATHS]:
-            axes.plot(own.x, visible(own, path), color=own.color, linewidth=0.5, alpha=0.5)
-    if limits and any(own.lost.any() for own in series):
-        axes.set_ylim(limits)
-
-
-def _note(axes: Axes, series: Sequence[Series], notes: list[str]) -> None:
-    if failed := sum(len(own.failed_x) for own in series):
-        notes = [f"{failed:,} of {sum(own.runs for own in series):,} runs failed (×)", *notes]
-    if any(np.isnan(own.values[:, -1]).sum() > own.lost[:, -1].sum() for own in series):
-        notes = [*notes, "NaN values left out"]
-    if notes:
-        box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 1}
-        place = {"transform": axes.transAxes, "ha": "right", "va": "top"}
-        axes.text(0.98, 0.95, "\n".join(notes), color="#b2182b", fontsize="small", bbox=box, **place)  # type: ignore[arg-type]
+        axes.plot(own.x, _visible(axes, own.optimum, own.x), color=GREY if shared else own.color, **OPTIMUM_LINE)
 
 
 def draw_slopes(axes: Axes, series: Sequence[Series], fit: Range | None) -> None:
@@ -147,26 +140,24 @@ def draw_slopes(axes: Axes, series: Sequence[Series], fit: Range | None) -> None
         axes.legend(handles=handles, fontsize="small", loc="best", handlelength=1, labelspacing=0.2, framealpha=0.7)
 
 
-def draw_distributions(axes: Axes, series: Sequence[Series]) -> None:
-    """A box and every run's final value, for each series."""
-    hidden = False
+def draw_distributions(axes: Axes, series: Sequence[Series]) -> set[str]:
+    """A box and every run's final value, for each series. Returns notes on what could not be drawn."""
+    notes = set()
     for place, own in enumerate(series):
-        final = _drawable(own.kept[:, -1])
-        final = final[~np.isnan(final)]
-        hidden |= axes.get_yscale() == "log" and bool((final <= 0).any())
+        final = own.kept[:, -1]
+        notes |= _omissions(axes, final)
+        final = np.clip(final[~np.isnan(final)], -2 * _LARGEST, 2 * _LARGEST)
         if len(final):
             style = {"color": GREY, "linewidth": 0.8}
             lines = {f"{part}props": style for part in ("box", "whisker", "cap", "median")}
             axes.boxplot(final, positions=[place], widths=0.6, showfliers=False, manage_ticks=False, **lines)  # type: ignore[arg-type]
-        jitter = np.random.default_rng(0).uniform(-0.22, 0.22, own.runs) + place
-        alpha = min(0.7, 10 / np.sqrt(own.runs))
-        axes.scatter(jitter[: len(final)], final, s=9, color=own.color, alpha=alpha, linewidths=0, zorder=3)
-        if failed := len(own.failed_x):
-            top = axes.get_xaxis_transform()
-            axes.plot(jitter[-failed:], np.ones(failed), color=own.color, transform=top, **FAILURE_MARK)
-        axes.plot([place - 0.45, place + 0.45], [own.optimum[-1]] * 2, color=GREY, linestyle=":", linewidth=1)
+        jitter = np.random.default_rng(0).uniform(-0.22, 0.22, len(own.values)) + place
+        dots: dict[str, Any] = {"s": 9, "alpha": min(0.7, 10 / np.sqrt(len(jitter))), "linewidths": 0, "zorder": 3}
+        axes.scatter(jitter[: len(final)], _visible(axes, final), color=own.color, **dots)
+        _mark_failures(axes, jitter[len(jitter) - len(own.failed_x) :], own.color)
+        axes.plot([place - 0.45, place + 0.45], [own.optimum[-1]] * 2, color=GREY, **OPTIMUM_LINE)
     slanted = sum(len(own.name) + 2 for own in series) > 40
     tilt: dict[str, Any] = {"rotation": 40, "ha": "right"} if slanted else {}
     axes.set_xticks(range(len(series)), [own.name for own in series], **tilt)
     axes.set_xlim(-0.6, len(series) - 0.4)
-    _note(axes, series, ["values ≤ 0 not shown"] * hidden)
+    return notes

@@ -17,7 +17,16 @@ from matplotlib.lines import Line2D
 
 from sadsl.diagnostics import Error, suggest
 from sadsl.report.curves import Curve, curves, describe, label
-from sadsl.report.panels import BANDS, FAILURE_MARK, GREY, Series, draw_distributions, draw_lines, draw_slopes
+from sadsl.report.panels import (
+    BANDS,
+    FAILURE_MARK,
+    GREY,
+    OPTIMUM_LINE,
+    Series,
+    draw_distributions,
+    draw_lines,
+    draw_slopes,
+)
 from sadsl.report.rates import Range, as_range
 from sadsl.results import Results
 
@@ -121,7 +130,7 @@ def _over_steps(curve: Curve, name: str, color: Any) -> Series:
     optimum = np.full(len(steps), np.nan if curve.optimum is None else curve.optimum)
     lost = np.broadcast_to(curve.failed[:, None], curve.values.shape)
     failed_x = curve.failed_at[curve.failed].astype(float)
-    return Series(name, color, steps, curve.values, lost, failed_x, len(lost), optimum, curve.predicted_slope)
+    return Series(name, color, steps, curve.values, lost, failed_x, optimum, curve.predicted_slope)
 
 
 def _over_param(own: list[Curve], x: str, places: dict[Any, float], name: str, color: Any) -> Series:
@@ -130,7 +139,7 @@ def _over_param(own: list[Curve], x: str, places: dict[Any, float], name: str, c
     where, lost = np.array([p for p, _ in by_place]), np.stack([c.failed for _, c in by_place], axis=1)
     values = np.stack([c.values[:, -1] for _, c in by_place], axis=1)
     optimum = np.array([c.optimum for _, c in by_place], float)
-    return Series(name, color, where, values, lost, where[np.nonzero(lost)[1]], lost.size, optimum)
+    return Series(name, color, where, values, lost, where[np.nonzero(lost)[1]], optimum)
 
 
 def draw(
@@ -173,10 +182,10 @@ def draw(
                     by_color[curve.where.get(color) if color else None].append(curve)
             if by_color:
                 axes = figure.add_subplot(rows, columns, number + 1)
-                axes.set_title(_text(describe(where)))
                 if number % columns == 0 or number % per_track == 0:
                     axes.set_ylabel(_text(track))
-                _panel(axes, by_color, colors, color, list(levels[x]) if x else [], options)
+                notes = _panel(axes, by_color, colors, color, list(levels[x]) if x else [], options)
+                _title(axes, describe(where), [curve for own in by_color.values() for curve in own], notes)
         _legend(figure, chosen, colors, color, options)
     return figure
 
@@ -188,7 +197,7 @@ def _panel(
     color: str | None,
     ticks: list[Any],
     options: Options,
-) -> None:
+) -> set[str]:
     named = any(isinstance(tick, str) for tick in ticks)
     places = {tick: float(i if named else tick) for i, tick in enumerate(ticks)}
     series = []
@@ -199,8 +208,7 @@ def _panel(
         axes.set_yscale("log")
     if options.distribution:
         axes.set_xlabel(_text(color or ""))
-        draw_distributions(axes, series)
-        return
+        return draw_distributions(axes, series)
     positive = not named and all(place > 0 for place in places.values())
     if options.loglog and not positive:
         raise Error(f"`{options.x}` has values that a log axis cannot show", hint="use --logy")
@@ -209,9 +217,21 @@ def _panel(
     elif named or 0 < len(ticks) <= 5:
         axes.set_xticks(list(places.values()), [_text(label(tick)) for tick in ticks])
     axes.set_xlabel(_text(options.x or "step"))
-    draw_lines(axes, series, options.band, dots=bool(options.x))
+    notes = draw_lines(axes, series, options.band, dots=bool(options.x))
     if options.loglog:
         draw_slopes(axes, series, options.fit or ((min(ticks), max(ticks)) if ticks else None))
+    return notes
+
+
+def _title(axes: Axes, title: str, shown: list[Curve], omissions: set[str]) -> None:
+    """Whatever the panel leaves out is said above it."""
+    points = {str(curve.where | {"entry": None}): curve.failed for curve in shown}.values()
+    failed, runs = sum(int(own.sum()) for own in points), sum(map(len, points))
+    notes = [f"{failed:,} of {runs:,} runs failed"] * bool(failed) + sorted(omissions)
+    if any(np.isnan(curve.finished[:, -1]).any() for curve in shown):
+        notes.append("NaN values left out")
+    axes.set_title(_text(title) + "\n" * len(notes))
+    axes.set_title("\n".join(notes), loc="right", color="#b2182b", fontsize="small")
 
 
 def _geometric(values: list[float]) -> bool:
@@ -229,7 +249,7 @@ def _legend(figure: Figure, chosen: list[Curve], colors: dict[Any, Any], color: 
         if lacking := dict.fromkeys(curve.where["spec"] for curve in chosen if color not in curve.where):
             keys.append((f"no {color}" if color == "entry" else ", ".join(lacking), {"color": GREY}))
     if any(curve.optimum is not None for curve in chosen):
-        keys.append(("optimum", {"color": GREY, "linestyle": ":", "linewidth": 1}))
+        keys.append(("optimum", {"color": GREY, **OPTIMUM_LINE}))
     drawn = {line.get_linestyle() for axes in figure.axes for line in axes.lines}
     keys += [(n, {"color": GREY, "linestyle": s}) for n, s in (("fitted", "--"), ("predicted", "-.")) if s in drawn]
     if any(curve.failed.any() for curve in chosen):

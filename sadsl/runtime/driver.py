@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from attrs import define, field
 
+from sadsl.diagnostics import SadslWarning
 from sadsl.runtime.engines import Engine
 from sadsl.runtime.ledger import Ledger, Rows
 from sadsl.runtime.work import Pace, Piece
@@ -62,6 +64,8 @@ def drive(ledgers: Sequence[Ledger], engine: Engine, progress: Progress, save: C
                 unit, piece = running[future], future.result()
                 unit.ledger.record(unit.rows, piece)
                 del running[future]
+                for message in piece.warnings:
+                    warnings.warn(message, SadslWarning, stacklevel=1)
                 unit.pace = piece.pace
                 unit.count()
                 if unit.ledger.unfinished(unit.rows).any():

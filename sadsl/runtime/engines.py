@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from sadsl.diagnostics import Error, as_count
+from sadsl.diagnostics import Error, SadslWarning, as_count
 from sadsl.runtime.work import Piece, Task, advance, single_threaded_blas
 
 MAX_THREADS = 1024
@@ -76,7 +79,27 @@ def _cluster(scheduler: Any) -> Iterator[Engine]:
             raise Error(f"lost the Dask scheduler: {error}") from None
 
 
-def advance_on_worker(task: Task) -> Piece:
-    # Never lifted: other tasks may be running in this process.
+_task_warnings: ContextVar[list[str]] = ContextVar("task_warnings")
+
+
+@cache
+def _prepare_worker() -> None:
+    """Done once and never undone: `catch_warnings` and BLAS limits belong to a process, and tasks share it."""
     single_threaded_blas()
-    return advance(task)
+    warnings.simplefilter("always", SadslWarning, append=True)
+    show = warnings.showwarning
+
+    def keep(message: Warning | str, category: type[Warning], *place: Any, **options: Any) -> None:
+        kept = _task_warnings.get(None)
+        if kept is None or not issubclass(category, SadslWarning):
+            show(message, category, *place, **options)
+        elif str(message) not in kept:
+            kept.append(str(message))
+
+    warnings.showwarning = keep
+
+
+def advance_on_worker(task: Task) -> Piece:
+    _prepare_worker()
+    _task_warnings.set([])
+    return evolve(advance(task), warnings=tuple(_task_warnings.get()))

@@ -105,11 +105,11 @@ def _make_folder(path: Path) -> None:
 
 
 @contextmanager
-def _reading(folder: Path) -> Iterator[None]:
+def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, TypeError, IndexError, EOFError, zipfile.BadZipFile) as error:
-        raise Error(f"cannot resume {folder}: it is damaged ({type(error).__name__}: {error})") from None
+        raise Error(f"cannot resume: {path} is damaged ({type(error).__name__}: {error})") from None
 
 
 def read_study(folder: Path, allow_python: bool) -> Study:
@@ -163,7 +163,7 @@ def write_state(folder: Path, ledgers: Sequence[Ledger]) -> None:
 def read_state(folder: Path, ledgers: Sequence[Ledger]) -> None:
     if not (folder / _STATE).exists():
         return
-    with _reading(folder), (folder / _STATE).open("rb") as file, np.load(file) as saved:
+    with _reading(folder / _STATE), (folder / _STATE).open("rb") as file, np.load(file) as saved:
         arrays: list[dict[str, Any]] = [{} for _ in ledgers]
         for key in saved.files:
             index, _, name = key.partition("/")

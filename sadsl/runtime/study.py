@@ -114,10 +114,11 @@ def _value(name: str, raw: Any, is_table: bool) -> Value | tuple[Scalar, ...]:
     """A list is a sweep, which is a tuple here, unless the param is a table."""
     if isinstance(raw, str | os.PathLike):
         return str(os.fspath(raw))
-    if isinstance(raw, list | tuple | np.ndarray) and len(np.atleast_1d(np.asarray(raw, dtype=object))) == 0:
-        raise Error(f"the list of values for `{name}` is empty")
-    if isinstance(raw, list | tuple | np.ndarray) and all(isinstance(v, str) for v in np.asarray(raw, object).flat):
-        return tuple(map(str, raw))
+    if isinstance(raw, Sequence) or (isinstance(raw, np.ndarray) and raw.ndim):
+        if len(raw) == 0:
+            raise Error(f"the list of values for `{name}` is empty")
+        if all(isinstance(value, str | os.PathLike) for value in raw):
+            return tuple(str(os.fspath(value)) for value in raw)
     try:
         array = np.asarray(raw)
         if array.dtype.kind not in "biuf":

@@ -96,6 +96,7 @@ class Piece:
     optima: dict[str, Floats]
     reasons: dict[int, str]
     pace: Pace
+    warnings: tuple[str, ...] = ()  # from a worker; a thread warns the user itself
 
 
 def advance(task: Task, carry_on: Callable[[int], bool] = lambda t: True) -> Piece:
