@@ -6,14 +6,14 @@ import numpy as np
 from attrs import evolve
 
 from sadsl.diagnostics import as_count
-from sadsl.envs.mdp import GAMMA, MAX_STATES, MDP, check_size
+from sadsl.envs.mdp import GAMMA, MAX_STATES, MDP, as_discount, check_size
 
 
 def chain(n: int = 7, gamma: float = GAMMA) -> MDP:
     """A row of states: leave at once for a little, or walk to the end for more."""
     s = np.arange(as_count(n, "`n` of `chain`", 1, MAX_STATES))[:, None]
     onward, last = np.array([False, True]), s == n - 1
-    reward = np.where(onward, last, 0.8 * min(abs(gamma), 1) ** (n - 1))
+    reward = np.where(onward, last, 0.8 * as_discount(gamma) ** (n - 1))
     return MDP.from_outcomes(s, onward, np.minimum(s + onward, n - 1), 1, reward, last | ~onward, gamma=gamma, start=0)
 
 

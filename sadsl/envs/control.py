@@ -17,6 +17,7 @@ from sadsl.markov.graph import Bools, Floats, Graph, Ints, distances
 
 _MAX_ITERATIONS = 2000
 _PATIENCE = 20  # iterations that change the policy but, beyond rounding, no value
+_ROUNDS = 40
 _ROUNDING = 1e-13
 _NOISE = 1e-10  # of a solve, relative to its largest entry
 
@@ -60,9 +61,9 @@ def optimal_gains(mdp: MDP, reward: Floats) -> Floats:
     reward = np.where(mdp.legal, reward, 0)
     policy = _greedy(mdp, reward)
     if mdp.states > DENSE:
-        policy, low, high = _sweep(mdp, reward, 1, mdp.start)
-        if high - low <= 10 * _ROUNDING * max(abs(low), abs(high)):
-            return np.full(mdp.states, (low + high) / 2)
+        policy, _, gain = _sweep(mdp, reward, 1, mdp.start, np.zeros(mdp.states))
+        if gain is not None:
+            return np.full(mdp.states, gain)
         policy = _toward(mdp, mdp.legal & (reward == reward[mdp.legal].max()), policy)
     return _undiscounted(mdp, mdp.graph, reward, policy)[0]
 
@@ -79,11 +80,17 @@ def _optimal(mdp: MDP, reward: Floats, gamma: float) -> tuple[Floats, Ints]:
         gained = _chosen(q, best) - _chosen(q, policy)
         return np.where(gained > _chosen(size, best) + _chosen(size, policy), best, policy)
 
-    if gamma < 1:
-        policy = _sweep(mdp, reward, gamma, None)[0] if mdp.states > DENSE else _greedy(mdp, reward)
-        return _iterate(mdp, policy, evaluate, improve)
-    # With the end as an absorbing state, the total reward is the bias of a policy whose gain is zero.
+    def look_ahead(levels: Floats) -> Ints:
+        return _sweep(mdp, reward, gamma, None, levels[0])[0]
+
     policy = _greedy(mdp, reward)
+    if gamma < 1:
+        if mdp.states > DENSE:
+            policy, values, rise = _sweep(mdp, reward, gamma, None, np.zeros(mdp.states))
+            if rise is not None:
+                return values + rise / (1 - gamma), policy
+        return _iterate(mdp, policy, evaluate, improve, look_ahead)
+    # With the end as an absorbing state, the total reward is the bias of a policy whose gain is zero.
     if mdp.states > DENSE:
         policy = _toward(mdp, _mean(mdp, mdp.done * 1.0) > 0, policy)
     gains, policy = _undiscounted(mdp, evolve(mdp.graph, restart=None), reward, policy)
@@ -129,11 +136,18 @@ def _undiscounted(mdp: MDP, graph: Graph, reward: Floats, policy: Ints) -> tuple
             tied = tied & (score >= -slack)
         return policy
 
-    return _iterate(mdp, policy, evaluate, improve)
+    def look_ahead(levels: Floats) -> Ints:
+        return _sweep(mdp, reward, 1, graph.restart, levels[1])[0]
+
+    return _iterate(mdp, policy, evaluate, improve, look_ahead)
 
 
 def _iterate(
-    mdp: MDP, policy: Ints, evaluate: Callable[[Ints], Floats], improve: Callable[[Ints, Floats], Ints]
+    mdp: MDP,
+    policy: Ints,
+    evaluate: Callable[[Ints], Floats],
+    improve: Callable[[Ints, Floats], Ints],
+    look_ahead: Callable[[Floats], Ints],
 ) -> tuple[Floats, Ints]:
     """Improve until nothing changes. `evaluate` gives the values that rank policies, most important first."""
     levels, idle = evaluate(policy), 0
@@ -146,10 +160,15 @@ def _iterate(
         if not changed.any() or idle == _PATIENCE:
             return levels[0], policy
         policy, levels = better, evaluate(better)
-        if mdp.states > DENSE and iteration >= 4 and iteration.bit_count() == 1:
-            # News travels one state an iteration along a corridor, so try sending everyone to where it has got.
-            rival = _toward(mdp, changed[:, None] & (np.arange(mdp.actions) == policy[:, None]), policy)
-            policy, levels = _merge(policy, levels, rival, evaluate)
+        # News travels one state an iteration. On a large problem, try two guesses of where it will lead.
+        if mdp.states > DENSE and iteration >= 2 and np.isfinite(levels).all():
+            if iteration.bit_count() == 1:
+                worth = levels[:2][-1]
+                reached = changed | (worth >= np.median(worth[changed]))
+                rival = _toward(mdp, reached[:, None] & (np.arange(mdp.actions) == policy[:, None]), policy)
+                policy, levels = _merge(policy, levels, rival, evaluate)
+            if iteration.bit_count() <= 2 and not idle:
+                policy, levels = _merge(policy, levels, look_ahead(levels), evaluate)
         rose = levels[:2] - record > _NOISE * np.abs(levels[:2]).max(axis=1, keepdims=True)
         idle = 0 if rose.any() else idle + 1
         record = levels[:2] if rose[0].any() else np.maximum(record, levels[:2])
@@ -160,12 +179,14 @@ def _merge(policy: Ints, levels: Floats, rival: Ints, evaluate: Callable[[Ints],
     """Follow `rival` from the states where it does better, if that makes no state worse."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SadslWarning)
-        wins = _compare(evaluate(rival), levels) > 0
-        if wins.any():
-            merged = np.where(wins, rival, policy)
-            values = evaluate(merged)
-            if np.isfinite(values).all() and (_compare(values, levels, _NOISE) >= 0).all():
-                return merged, values
+        values = evaluate(rival)
+        difference = _compare(values, levels, _NOISE)
+        if (difference < 0).any() and (difference > 0).any():
+            rival = np.where(_compare(values, levels) > 0, rival, policy)
+            values = evaluate(rival)
+            difference = _compare(values, levels, _NOISE)
+    if np.isfinite(values).all() and (difference >= 0).all() and (_compare(values, levels) > 0).any():
+        return rival, values
     return policy, levels
 
 
@@ -197,30 +218,43 @@ def _soft_optimal(mdp: MDP, reward: Floats, gamma: float, entropy: float) -> Flo
     return _unknown(mdp, f"soft policy iteration did not settle in {_MAX_ITERATIONS:,} steps")
 
 
-def _sweep(mdp: MDP, reward: Floats, gamma: float, restart: Floats | None) -> tuple[Ints, float, float]:
-    """Relative value iteration, while it converges quickly: a good policy, and bounds on every state's gain."""
+def _sweep(
+    mdp: MDP, reward: Floats, gamma: float, restart: Floats | None, values: Floats
+) -> tuple[Ints, Floats, float | None]:
+    """Modified policy iteration: a good policy and rough values, cheaply.
+
+    If a Bellman backup raises all the values by one amount, that comes third. The policy is then optimal.
+    """
     from scipy.sparse import csr_array
 
     edges = gamma * mdp.probability, mdp.graph.target.astype(np.int32), mdp.first.astype(np.int32)
     moves = csr_array(edges, shape=(mdp.states * mdp.actions, mdp.states + 1))
-    paid = np.where(mdp.legal, reward, -np.inf).ravel()
-    values, earlier = np.zeros(mdp.states + 1), np.inf
-    for sweep in range(1, 1000):
-        q = (moves @ values + paid).reshape(mdp.states, mdp.actions)
-        change = np.ascontiguousarray(q.T).max(axis=0) - values[:-1]
-        low, high = float(change.min()), float(change.max())
-        if high - low <= (_ROUNDING if gamma == 1 else 1e-7) * max(abs(low), abs(high)):
-            break
-        if sweep % 20 == 0:
-            if not high - low < earlier / 2:
-                break
-            earlier = high - low
-        # A shortened step settles on periodic chains too.
-        values[:-1] += 0.95 * change
+    paid, first = np.where(mdp.legal, reward, -np.inf).ravel(), np.arange(mdp.states) * mdp.actions
+    endless = restart is not None or not mdp.done.any()
+    values = np.append(values, 0.0)
+
+    def advance(change: Floats) -> None:
+        values[:-1] += 0.95 * change  # a shortened step settles on periodic chains too
         if restart is not None:
-            values[:-1] -= values[0]
-            values[-1] = restart @ values[:-1]
-    return q.argmax(axis=1), low, high
+            values[-1] = (restart * values[:-1]).sum()
+
+    advance(np.zeros(mdp.states))
+    policy = np.full(mdp.states, -1)
+    for _ in range(_ROUNDS):
+        q = moves @ values + paid
+        before, policy = policy, q.reshape(mdp.states, mdp.actions).argmax(axis=1)
+        if not endless and (policy == before).all():
+            break
+        change = q[first + policy] - values[:-1]
+        low, high = float(change.min()), float(change.max())
+        if endless and high - low <= 10 * _ROUNDING * max(abs(low), abs(high)):
+            return policy, values[:-1], (low + high) / 2
+        followed, earned = moves[first + policy], paid[first + policy]
+        for _ in range(10):
+            advance(followed @ values + earned - values[:-1])
+        if endless:
+            values -= values[0]
+    return policy, values[:-1], None
 
 
 def _toward(mdp: MDP, goals: Bools, policy: Ints) -> Ints:

@@ -113,7 +113,10 @@ class MDP:
         given = {"state": state, "action": action, "next state": successor}
         given |= {"probability": probability, "reward": reward, "done": done}
         try:
-            columns = [c.ravel() for c in np.broadcast_arrays(*(as_numbers(v, k) for k, v in given.items()))]
+            arrays = [
+                v if isinstance(v, np.ndarray) and v.dtype == np.int64 else as_numbers(v, k) for k, v in given.items()
+            ]
+            columns: list[Any] = [array.ravel() for array in np.broadcast_arrays(*arrays)]
         except ValueError:
             raise Error("the columns of the outcomes differ in length") from None
         if not len(columns[0]):
@@ -127,7 +130,7 @@ class MDP:
         def index(what: str, column: Floats, count: int) -> Ints:
             bad = ~((column >= 0) & (column < count) & (column == np.floor(column)))
             refuse(bad, lambda i: f"the {what} must be a whole number from 0 to {count - 1:,}, not {column[i]:.15g}")
-            return column.astype(np.int64)
+            return column.astype(np.int64, copy=False)
 
         states, actions = shape or (MAX_STATES, MAX_OUTCOMES)
         s, a, s2 = map(index, given, columns, (states, actions, states))
@@ -156,8 +159,8 @@ class MDP:
                 hint="give it a transition to itself, which may be `done`",
             )
 
-        order = np.flatnonzero(p)
-        order = order[np.argsort((pair * states + s2)[order], kind="stable")]
+        order = np.argsort(pair * states + s2, kind="stable")
+        order = order if p.all() else order[p[order] > 0]
         first = np.concatenate([[0], np.cumsum(np.bincount(pair[order], minlength=states * actions))])
         return cls(
             states,
@@ -165,10 +168,10 @@ class MDP:
             first,
             s2[order],
             (p / total)[order],
-            r[order],
-            ends[order] == 1,
+            r[order].astype(np.float64, copy=False),
+            (ends == 1)[order],
             start_law(start, states, state_names),
-            _discount(gamma),
+            as_discount(gamma),
             None if features is None else _features(features, states),
             state_names=None if state_names is None else tuple(state_names),
             action_names=None if action_names is None else tuple(action_names),
@@ -217,7 +220,7 @@ def start_law(start: ArrayLike | None, states: int, names: Sequence[str] | None 
     return np.asarray(law / law.sum())
 
 
-def _discount(gamma: float) -> float:
+def as_discount(gamma: float) -> float:
     value = as_numbers(gamma, "gamma")
     if value.ndim or not 0 <= value <= 1:
         raise Error(f"gamma must be a number between 0 and 1, not {gamma}")

@@ -32,6 +32,7 @@ COLUMNS = tuple(_HEADINGS)
 _COLUMN_OF = {heading: column for column, headings in _HEADINGS.items() for heading in headings.split()}
 _HEADER_LINES = 100
 _MAX_COLUMNS = 100
+_LARGE = 2**20  # bytes
 
 
 def read_transitions(name: str, data: bytes, gamma: float, start: ArrayLike | None) -> MDP:
@@ -81,53 +82,61 @@ def _frame(name: str, data: bytes) -> tuple[pd.DataFrame, Ints]:
     """The known columns of the rows that are not blank, and those rows' numbers."""
     import pandas as pd
 
-    text = decode(name, data)
-    if text.count("\n") > MAX_OUTCOMES:
-        raise Error(f"{name} has more than the limit of {MAX_OUTCOMES:,} rows")
-    lines = text[: 2**16].split("\n")[:_HEADER_LINES]
-    skip, separator, headings = _header(name, lines)
-    text = text[sum(len(line) + 1 for line in lines[:skip]) :]
-    body = (re.sub(r"(?m)^#.*", "", text) if "#" in text else text).encode()
-    # pandas' quick reader drops the digits after the 17th, leading zeros included.
-    exact = len(body) < 2**22 or b".00000000" in body
+    if not data.isascii() or b"\0" in data or b"#" in data or b"\n" not in data:  # else spare a large file the copies
+        data = re.sub(r"(?m)^#[ \t]*(?=\w)(.*)|^#.*", lambda m: _uncommented(m[1] or ""), decode(name, data)).encode()
+    lines = data[: 2**16].splitlines(keepends=True)[:_HEADER_LINES]
+    skip, separator, headings = _header(name, [line.decode(errors="ignore").rstrip("\r\n") for line in lines])
     place = {_column(heading): j for j, heading in enumerate(headings) if _column(heading)}
 
+    def too_long(row: int) -> Error:
+        hint = "with decimal commas, separate the cells by semicolons" if separator == "," else None
+        return Error(f"{name}, row {row}: it has more cells than the header", hint=hint)
+
     def read(as_text: bool) -> pd.DataFrame:
+        body = io.BytesIO(data)
+        body.seek(sum(map(len, lines[:skip])))
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("error", pd.errors.ParserWarning)
                 warnings.simplefilter("error", pd.errors.DtypeWarning)
                 return pd.read_csv(
-                    io.BytesIO(body),
+                    body,
                     sep=r"\s+" if separator == " " else separator,
                     names=range(len(headings) + 1),
                     index_col=False,
+                    nrows=MAX_OUTCOMES + 1,
                     dtype=object if as_text else None,
                     skipinitialspace=True,
                     skip_blank_lines=False,
                     keep_default_na=False,
                     na_values=[""],
-                    float_precision="round_trip" if exact else None,
                 )
         except (pd.errors.DtypeWarning, OverflowError):
             return read(True)
         except (ValueError, pd.errors.ParserWarning) as error:
             line = re.search(r"(line|row) (\d+)", str(error))
             row = skip + (int(line[2]) + (line[1] == "row") if line else 1)
-            cause = "a quote is never closed" if "inside string" in str(error) else "it has more cells than the header"
-            raise Error(f"{name}, row {row}: {cause}") from None
+            if "inside string" in str(error):
+                raise Error(f"{name}, row {row}: a quote is never closed") from None
+            raise too_long(row) from None
 
-    frame = read(False)
-    if any(frame[place[column]].dtype.kind not in "iuf" for column in ("probability", "reward")):
-        frame = read(True)  # whether 1.000 is one or a thousand depends on the other cells
-    frame = frame[frame.notna().any(axis=1)]
+    # pandas' own numbers are for speed, so only for a large file. They cannot tell whether 1.000 is one or a thousand
+    # beside a decimal comma, and some versions drop the digits after the 17th, leading zeros included.
+    frame = read(as_text=len(data) < _LARGE)
+    if len(frame) > MAX_OUTCOMES:
+        raise Error(f"{name} has more than the limit of {MAX_OUTCOMES:,} rows")
+    if len(data) >= _LARGE:
+        numeric = all(frame[place[column]].dtype.kind in "iuf" for column in ("probability", "reward"))
+        if not numeric or (frame[place["probability"]].min() < 1e-9 and b".00000000" in data):
+            frame = read(as_text=True)
+    if frame[place["state"]].hasnans:
+        frame = frame.dropna(how="all")
     rows = frame.index.to_numpy() + skip + 1
     if not len(rows):
         raise Error(f"{name} has no transitions")
     spare = frame[len(headings)].notna()
     if spare.any():
-        hint = "with decimal commas, separate the cells by semicolons" if separator == "," else None
-        raise Error(f"{name}, row {rows[int(spare.argmax())]}: it has more cells than the header", hint=hint)
+        raise too_long(rows[int(spare.argmax())])
     for j, heading in enumerate(headings):
         if not _column(heading) and (heading or j) and frame[j].notna().any():
             warn(f"{name}: column {j + 1} ({heading!r}) is not read", hint=f"the columns are {', '.join(COLUMNS)}")
@@ -159,6 +168,11 @@ def _header(name: str, lines: list[str]) -> tuple[int, str, list[str]]:
     return number, separator, cells
 
 
+def _uncommented(comment: str) -> str:
+    """What is left of a comment line: nothing, unless it is the header as numpy.savetxt writes it."""
+    return comment if {*COLUMNS[:5]} <= set(map(_column, re.split(r"[,;|\s]", comment))) else ""
+
+
 def _column(heading: str) -> str | None:
     return _COLUMN_OF.get(re.sub(r"[^\w']|_", "", heading.casefold().replace("’", "'").replace("′", "'")))
 
@@ -184,21 +198,23 @@ def _indices(frame: pd.DataFrame, columns: list[str]) -> tuple[Ints, list[str] |
 
     parts = [frame[column].to_numpy() for column in columns]
     cells = np.concatenate(parts, dtype=None if all(part.dtype.kind in "iuf" for part in parts) else object)
-    if cells.dtype.kind in "iuf":
-        codes, values = pd.factorize(cells, sort=True)
-        if (values == np.arange(len(values))).all():
-            return codes, None
-        return codes, [_label(value) for value in values.tolist()]
+    if cells.dtype.kind == "i" and cells.min() == 0 and cells.max() < len(cells) and np.bincount(cells).all():
+        return cells, None
     codes, values = pd.factorize(cells)
     labels = [_label(value) for value in values]
-    names = sorted(set(labels), key=lambda label: (re.sub(r"\d+", lambda m: m[0].zfill(20), label.casefold()), label))
+    names = sorted(set(labels), key=_natural_order)
     number = {label: i for i, label in enumerate(names)}
     plain = names == list(map(str, range(len(names))))
     return np.array([number[label] for label in labels])[codes], None if plain else names
 
 
+def _natural_order(label: str) -> tuple[float, str, str]:
+    value = float(label) if re.fullmatch(r"-?\d+(\.\d+)?", label) else np.inf
+    return value, re.sub(r"\d+", lambda digits: digits[0].zfill(20), label.casefold()), label
+
+
 def _label(cell: object) -> str:
     """A cell as a name; a whole number reads the same however it is written."""
     text = str(cell).strip()
-    whole = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", text)
+    whole = re.fullmatch(r"(-?\d+)(?:[.,]0+)?", text)
     return whole[1] if whole else text

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from attrs import evolve
 
 from sadsl.diagnostics import warn
 from sadsl.markov import dense, sparse
@@ -70,6 +71,8 @@ def mixing_rate(graph: Graph, weights: Floats) -> float:
 
     if not np.isfinite(weights).all():
         return np.nan
+    if graph.restart is None and not weights[graph.target == graph.size].any():
+        graph = evolve(graph, restart=np.full(graph.size, 1 / graph.size))  # so that the end is no state of its own
     if structure(graph, weights).periods not in ((), (1,)):
         return 1.0
     if graph.size <= _DENSE_IF_NEEDED:

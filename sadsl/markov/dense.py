@@ -25,7 +25,9 @@ def matrices(graph: Graph, weights: Floats) -> Floats:
 def restarting(graph: Graph, weights: Floats) -> Floats:
     """`P - I` of the restarting chain. Without a law to restart from, the end is one more, absorbing, state."""
     full = matrices(graph, weights)
-    if graph.restart is None:
+    if not graph.ends:
+        rates = full[:, :, :-1].copy()
+    elif graph.restart is None:
         rates = np.concatenate([full, np.zeros((len(full), 1, graph.size + 1))], axis=1)
     else:
         rates = full[:, :, -1:] * graph.restart + full[:, :, :-1]

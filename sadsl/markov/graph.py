@@ -32,6 +32,10 @@ class Graph:
         return self.source * (self.size + 1) + self.target
 
     @cached_property
+    def ends(self) -> bool:
+        return bool((self.target == self.size).any())
+
+    @cached_property
     def bandwidth(self) -> int:
         """How far from the diagonal the edges lie in a good order, which predicts the fill of a sparse LU."""
         from scipy.sparse import csr_array
