@@ -251,6 +251,7 @@ def test_vectors_and_bad_tables():
         ("b.csv", b"1,2\n3\n4,5", "row 2, column 2: the cell is empty"),
         ("b.csv", b"1,x\n3,4", "row 1, column 2: 'x' is not a number"),
         ("b.csv", b"1,5;2.5", "another decimal mark"),
+        ("b.csv", b"#DIV/0!\n3\n4", "row 1, column 1"),
         ("b.csv", b"", "no numbers"),
         ("b.npy", saved(np.save, np.array([{}])), "never loaded"),
     ]:

@@ -8,15 +8,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sadsl.diagnostics import SadslWarning
 from sadsl.envs.garnet import garnet
-from sadsl.markov import chains
+from sadsl.markov import chains, sparse
 from sadsl.markov.chains import Graph, deviation, discounted, limit, mixing_rate, structure
 
 
-@pytest.fixture(params=["dense", "sparse"])
+@pytest.fixture(params=["dense", "sparse", "sparse elimination"])
 def either_solver(request, monkeypatch):
-    if request.param == "sparse":
+    if request.param != "dense":
         monkeypatch.setattr(chains, "DENSE", 0)
-        monkeypatch.setattr(chains, "_DENSE_IF_NEEDED", 0)
+    if request.param == "sparse elimination":
+        monkeypatch.setattr(sparse, "_ACCURACY", 0)
 
 
 def complete(matrix, restart=None):
@@ -124,7 +125,7 @@ def test_tiny_stationary_probabilities_keep_their_digits(size, flip):
     assert_allclose(law[:6], 1e-18 ** np.arange(6), rtol=1e-12)
 
 
-def test_nearly_separate_classes_against_high_precision():
+def test_nearly_separate_classes_against_high_precision(either_solver):
     rates = np.array([[0, 0.3, 0, 0], [0.6, 0, 1e-18, 0], [0, 0, 0, 0.2], [3e-18, 0, 0.9, 0]])
     graph, weights = complete(rates + np.diag(1 - rates.sum(axis=1)))
     reward = np.array([[1.0, 0, 2, 5]])
@@ -137,13 +138,14 @@ def test_nearly_separate_classes_against_high_precision():
     assert_allclose(deviation(graph, weights, reward, False)[0], [float(x) for x in bias], rtol=1e-12)
 
 
-def test_a_large_chain_with_a_barrier_is_exact_or_refused():
+def test_a_large_chain_with_a_barrier_is_exact_or_refused(monkeypatch):
     def wells(size):
         up = np.where(np.arange(size) == size // 2 - 1, 1e-18, 0.3)
         graph, weights = line(size, up, np.roll(up, 1) * np.where(np.arange(size) == size // 2, 3, 1))
         return limit(graph, weights, np.eye(1, size), True)[0, : size // 2].sum()
 
-    assert wells(300) == pytest.approx(0.75, rel=1e-12)
+    assert wells(30_000) == pytest.approx(0.75, rel=1e-12)
+    monkeypatch.setattr(sparse, "_MAX_WORK", 100)
     with pytest.warns(SadslWarning, match="too rarely"):
         assert np.isnan(wells(3000))
 
@@ -184,7 +186,7 @@ def test_mixing_rate(monkeypatch):
     graph, weights = complete(moves, np.full(80, 1 / 80))
     expected = np.sort(np.abs(np.linalg.eigvals(moves[:, :-1] + moves[:, -1:] / 80)))[-2]
     assert mixing_rate(graph, weights[0]) == pytest.approx(expected)
-    monkeypatch.setattr(chains, "_DENSE_IF_NEEDED", 0)
+    monkeypatch.setattr(chains, "_DENSE_SPECTRUM", 0)
     assert mixing_rate(graph, weights[0]) == pytest.approx(expected, rel=1e-5)
 
 

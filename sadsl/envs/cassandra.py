@@ -128,8 +128,9 @@ def _statements(name: str, text: str) -> Iterator[Statement]:
             heads.append((first, i + 1, keyword))
     if words and (not heads or heads[0][0]):
         raise Error(f"{name}, line {lines[0]}: expected a keyword such as `states:`, not `{words[0][:40]}`")
-    for (first, body, keyword), following in zip(heads, [*heads[1:], (len(words),)], strict=False):
-        yield lines[first], keyword, words[body : following[0]]
+    ends = [head[0] for head in heads[1:]] + [len(words)]
+    for (first, body, keyword), end in zip(heads, ends, strict=False):
+        yield lines[first], keyword, words[body:end]
 
 
 def _numbers(words: Sequence[str], count: int) -> list[float]:
@@ -212,4 +213,4 @@ def _last(table: Floats, cells: Ints, shape: tuple[int, int, int]) -> Floats:
         keys, wanted = places[rows] @ weights, cells @ weights
         found = np.searchsorted(keys, wanted, side="right") - 1
         latest = np.maximum(latest, np.where(keys[found] == wanted, rows[found], -1))
-    return np.concatenate([table[:, 3:], np.zeros((1, 2))])[latest]
+    return np.asarray(np.concatenate([table[:, 3:], np.zeros((1, 2))])[latest])

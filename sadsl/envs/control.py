@@ -68,6 +68,7 @@ def optimal_gains(mdp: MDP, reward: Floats) -> Floats:
     return _undiscounted(mdp, mdp.graph, reward, policy)[0]
 
 
+@np.errstate(all="ignore")  # an overflow is reported as a value that could not be computed
 def _optimal(mdp: MDP, reward: Floats, gamma: float) -> tuple[Floats, Ints]:
     def evaluate(policy: Ints) -> Floats:
         paid = _chosen(reward, policy)[None]
@@ -92,11 +93,12 @@ def _optimal(mdp: MDP, reward: Floats, gamma: float) -> tuple[Floats, Ints]:
         return _iterate(mdp, policy, evaluate, improve, look_ahead)
     # With the end as an absorbing state, the total reward is the bias of a policy whose gain is zero.
     if mdp.states > DENSE:
-        policy = _toward(mdp, _mean(mdp, mdp.done * 1.0) > 0, policy)
+        policy = _toward(mdp, _mean(mdp, mdp.done.astype(np.float64)) > 0, policy)
     gains, policy = _undiscounted(mdp, evolve(mdp.graph, restart=None), reward, policy)
     return gains if np.isnan(gains).any() else evaluate(policy)[0], policy
 
 
+@np.errstate(all="ignore")
 def _undiscounted(mdp: MDP, graph: Graph, reward: Floats, policy: Ints) -> tuple[Floats, Ints]:
     """Howard's multichain iteration. Without restarts, Veinott's third level makes the bias optimal too."""
     depth = 3 if graph.restart is None else 2
@@ -195,7 +197,7 @@ def _compare(new: Floats, old: Floats, slack: float = 0) -> Floats:
     last = min(len(old), 2) - 1
     lead, difference = new[0] - old[0], new[last] - old[last]
     difference[np.abs(difference) <= slack * np.abs(old[last]).max()] = 0
-    return np.where(np.abs(lead) > _NOISE * np.abs(old[0]).max(), lead, difference)
+    return np.asarray(np.where(np.abs(lead) > _NOISE * np.abs(old[0]).max(), lead, difference))
 
 
 def _soft_optimal(mdp: MDP, reward: Floats, gamma: float, entropy: float) -> Floats:
@@ -205,7 +207,7 @@ def _soft_optimal(mdp: MDP, reward: Floats, gamma: float, entropy: float) -> Flo
         policy = np.exp(log_policy)
         paid = (policy * (reward - entropy * np.where(policy > 0, log_policy, 0))).sum(axis=1)
         weights = policy.ravel()[mdp.pair] * mdp.probability
-        old, values = values, discounted(mdp.graph, weights[None], np.array([float(gamma)]), paid[None], False)[0]
+        old, values = values, discounted(mdp.graph, weights[None], np.array([float(gamma)]), paid[None], False).ravel()
         known = np.isfinite(values)
         change, scale = (np.abs(x).max(initial=0) for x in (values[known] - old[known], values[known]))
         if change <= _ROUNDING * scale or previous <= change <= 10 * _NOISE * scale:

@@ -45,7 +45,7 @@ def _distinct(seed: int, rows: int, count: int, among: int) -> Ints:
 def _uniform(seed: int, stream: int, count: int) -> Floats:
     """`count` numbers strictly between 0 and 1."""
     key = splitmix(int(splitmix(seed, stream + 1)[-1]), count)
-    return ((key >> np.uint64(12)).astype(np.float64) + 0.5) / 2**52
+    return np.asarray(((key >> np.uint64(12)).astype(np.float64) + 0.5) / 2**52)
 
 
 def splitmix(state: int, count: int) -> np.ndarray:
@@ -53,4 +53,4 @@ def splitmix(state: int, count: int) -> np.ndarray:
     z = np.uint64(state) + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    return np.asarray(z ^ (z >> np.uint64(31)))

@@ -209,7 +209,7 @@ def start_law(start: ArrayLike | None, states: int, names: Sequence[str] | None 
         start = list(names or ()).index(start)
     law = as_numbers(start, "start")
     if law.ndim == 0:
-        return (np.arange(states) == as_count(law, "the start state", 0, states - 1)).astype(np.float64)
+        return np.eye(1, states, as_count(law, "the start state", 0, states - 1)).ravel()
     if law.shape != (states,):
         raise Error(f"`start` must be a state or {states:,} probabilities, not a table of shape {law.shape}")
     if not (law >= 0).all():

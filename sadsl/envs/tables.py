@@ -16,6 +16,7 @@ from sadsl.envs.mdp import as_numbers
 from sadsl.markov.graph import Floats
 
 MAX_BYTES = 2**31
+COMMENT = re.compile(r"^#+(?: (.*))?$", re.MULTILINE)  # the space tells a comment from a cell such as #DIV/0!
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,' \xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
@@ -42,7 +43,7 @@ def read_table(name: str, data: bytes) -> Floats:
         if "" not in arrays:
             raise Error(f"{name} is an archive of arrays, not one array")
         return as_numbers(arrays[""], name)
-    text = re.sub(r"(?m)^[ \t]*#.*", "", decode(name, data))
+    text = COMMENT.sub("", decode(name, data))
     rows = _rows(name, text)
     header: list[str] = []
     while rows and not any(map(_is_number, rows[0][1])):
@@ -127,7 +128,9 @@ def _number(text: str, decimal: str) -> float | None:
 
 
 def _is_number(text: str) -> bool:
-    return any(_number(text.replace("−", "-"), mark) is not None for mark in ".,") or text.casefold() == "nan"
+    """Whether a cell holds a number or a failed one, rather than a heading."""
+    failed = re.fullmatch(r"(?i)nan|na|#?n/a|#[\w/]+[!?]", text) is not None
+    return failed or any(_number(text.replace("−", "-"), mark) is not None for mark in ".,")
 
 
 def _rows(name: str, text: str) -> list[tuple[int, list[str]]]:

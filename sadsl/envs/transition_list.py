@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from sadsl.diagnostics import Error, warn
 from sadsl.envs.mdp import MAX_OUTCOMES, MDP
-from sadsl.envs.tables import decode, parse_numbers
+from sadsl.envs.tables import COMMENT, decode, parse_numbers
 from sadsl.markov.graph import Floats, Ints
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def _frame(name: str, data: bytes) -> tuple[pd.DataFrame, Ints]:
     import pandas as pd
 
     if not data.isascii() or b"\0" in data or b"#" in data or b"\n" not in data:  # else spare a large file the copies
-        data = re.sub(r"(?m)^#[ \t]*(?=\w)(.*)|^#.*", lambda m: _uncommented(m[1] or ""), decode(name, data)).encode()
+        data = COMMENT.sub(lambda m: _uncommented(m[1] or ""), decode(name, data)).encode()
     lines = data[: 2**16].splitlines(keepends=True)[:_HEADER_LINES]
     skip, separator, headings = _header(name, [line.decode(errors="ignore").rstrip("\r\n") for line in lines])
     place = {_column(heading): j for j, heading in enumerate(headings) if _column(heading)}
@@ -154,7 +154,7 @@ def _header(name: str, lines: list[str]) -> tuple[int, str, list[str]]:
     ]
     known = [set(map(_column, cells)) - {None} for _, _, cells in splits]
     best = max(range(len(splits)), key=lambda i: min(len(known[i]), 5), default=None)
-    expected = "a transition list has the header state,action,next_state,probability,reward and, if it likes, done"
+    expected = "a transition list has the header state,action,next_state,probability,reward and, optionally, done"
     if best is None or len(known[best]) < 3:
         for number, separator, cells in splits:
             if number == splits[0][0] and len(cells) in (5, 6) and re.fullmatch(r"[\d.,eE+-]+", cells[3]):

@@ -19,7 +19,7 @@ __all__ = ["Graph", "Structure", "deviation", "discounted", "limit", "mixing_rat
 
 DENSE = 256
 """Chains of up to this many states are solved as dense matrices."""
-_DENSE_IF_NEEDED = 1024
+_DENSE_SPECTRUM = 1024
 _BLOCK = 2**17  # numbers in one block of matrices: bounds memory, and stays in cache
 _NEARLY_ONE = 1 - 1e-6
 _ROUNDING = 1e-10  # a row sum this near to 1 is 1
@@ -75,7 +75,7 @@ def mixing_rate(graph: Graph, weights: Floats) -> float:
         graph = evolve(graph, restart=np.full(graph.size, 1 / graph.size))  # so that the end is no state of its own
     if structure(graph, weights).periods not in ((), (1,)):
         return 1.0
-    if graph.size <= _DENSE_IF_NEEDED:
+    if graph.size <= _DENSE_SPECTRUM:
         rates = dense.restarting(graph, weights[None])[0]
         # Taking each column's mean away turns the eigenvalue 1 into 0 and keeps the others.
         matrix = rates + np.eye(len(rates))
@@ -111,7 +111,7 @@ def _long_run(graph: Graph, weights: Floats, rhs: Floats, transpose: bool, devia
 
 def _in_blocks(graph: Graph, solve: Callable[..., Floats], wanted: Bools | bool, *arrays: Floats) -> Floats:
     """`solve` on the wanted rows that have finite weights (the first array), a block at a time; NaN elsewhere."""
-    good = np.isfinite(arrays[0]).all(axis=1) & wanted
+    good = np.asarray(np.isfinite(arrays[0]).all(axis=1) & wanted)
     step = 1 if graph.size > DENSE else max(1, _BLOCK // max(graph.size**2, len(graph.source), 1))
     with np.errstate(all="ignore"):
         if 0 < len(good) <= step and good.all():
@@ -130,12 +130,9 @@ def _dense_or_sparse(graph: Graph, small: Callable[[], Floats], large: Callable[
     try:
         return large()
     except sparse.IllConditioned:
-        if graph.size <= _DENSE_IF_NEEDED:
-            return small()
-    warn(
-        f"part of a chain of {graph.size:,} states is left too rarely to solve it accurately, so the result is NaN",
-        hint=f"such chains are solved exactly up to {_DENSE_IF_NEEDED:,} states",
-    )
+        warn(
+            f"part of a chain of {graph.size:,} states is left too rarely to solve it accurately, so the result is NaN"
+        )
     return np.full((1, graph.size), np.nan)
 
 

@@ -56,7 +56,7 @@ def total(graph: Graph, weights: Floats, leak: Floats, rhs: Floats, transpose: b
     hard = ~(np.abs(both[:, :, 1]).max(axis=1) < _CONDITION)
     if hard.any():
         visits, root = _pinned_inverse(moves[hard], exits[hard])
-        recurrent = ((visits > 0) & root[:, :, None]).any(axis=1)
+        recurrent = np.asarray(((visits > 0) & root[:, :, None]).any(axis=1))
         paid = _apply(((visits != 0) & recurrent[:, None, :]) * 1.0, (rhs[hard] != 0) * 1.0, transpose)
         endless[hard] = paid > 0
         result[hard] = _apply(visits * ~recurrent[:, None, :], rhs[hard], transpose)
@@ -76,7 +76,7 @@ def long_run(graph: Graph, weights: Floats, rhs: Floats, transpose: bool, deviat
         easy &= law.min(axis=1) > _RARE
 
     def project(x: Floats) -> Floats:
-        return law * x.sum(axis=1, keepdims=True) if transpose else (law * x).sum(axis=1, keepdims=True)
+        return np.asarray(law * x.sum(axis=1)[:, None] if transpose else (law * x).sum(axis=1)[:, None])
 
     result = np.empty_like(rhs)
     result[:] = project(rhs)

@@ -81,7 +81,7 @@ def closed_classes(matrix: Any) -> Ints:
     edges = matrix.tocoo()
     closed = np.ones(count, bool)
     closed[label[edges.row[label[edges.row] != label[edges.col]]]] = False
-    return np.where(closed, np.cumsum(closed) - 1, -1)[label]
+    return np.asarray(np.where(closed, np.cumsum(closed) - 1, -1)[label])
 
 
 def distances(matrix: Any, sources: Ints) -> Floats:

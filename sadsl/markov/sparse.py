@@ -1,4 +1,4 @@
-"""Large chains, one at a time: a Krylov solver whose residual is checked, then sparse LU."""
+"""Large chains, one at a time: a Krylov solver whose residual is checked, then sparse LU, then GTH elimination."""
 
 from __future__ import annotations
 
@@ -9,12 +9,50 @@ import numpy as np
 from sadsl.markov.graph import Bools, Floats, Graph, adjacency, closed_classes, distances
 
 _RESIDUAL = 2e-15  # relative to the solution
-_ACCURACY = 1e-7
+_ACCURACY = 1e-9
+_SKEW = 1e4
+_MAX_WORK = 4 * 10**8  # entries, summed over the rounds of an elimination
 _ROUND = 300  # Krylov iterations between restarts
 
 
 class IllConditioned(ArithmeticError):
-    """Parts of the chain are so nearly closed that floating point cannot tell."""
+    """Parts of the chain are nearly closed, and exact elimination would overflow or take too long."""
+
+
+class _Elimination:
+    """GTH elimination, which never subtracts. Each round removes a set of states with no edge among them."""
+
+    def __init__(self, moves: Any, exits: Floats) -> None:
+        from scipy.sparse import diags_array
+
+        self.rounds = []
+        work = 0
+        while size := len(exits):
+            edges = moves.tocoo()
+            fill = np.bincount(edges.row, minlength=size) * np.bincount(edges.col, minlength=size)
+            rank = np.argsort(np.lexsort((np.cos(np.arange(size) ** 2), fill)))
+            keep = np.zeros(size, bool)
+            keep[np.where(rank[edges.row] > rank[edges.col], edges.row, edges.col)] = True
+            going, staying = moves[~keep], moves[keep]
+            pivot = going.sum(axis=1) + exits[~keep]
+            work += moves.nnz
+            if work > _MAX_WORK or fill[~keep].sum() + moves.nnz > _MAX_WORK / 20 or not pivot.min() > 1e-300:
+                raise IllConditioned
+            into, onward = staying[:, ~keep], diags_array(1 / pivot) @ going[:, keep]
+            self.rounds.append((keep, pivot, into, onward))
+            moves, exits = staying[:, keep] + into @ onward, exits[keep] + into @ (exits[~keep] / pivot)
+            moves = moves - diags_array(moves.diagonal()) if len(exits) else moves
+
+    def solve(self, rhs: Floats, transpose: bool) -> Floats:
+        removed = []
+        for keep, pivot, into, onward in self.rounds:
+            removed.append(rhs[~keep])
+            rhs = rhs[keep] + (onward.T @ removed[-1] if transpose else into @ (removed[-1] / pivot))
+        x = rhs
+        for (keep, pivot, into, onward), own in zip(self.rounds[::-1], removed[::-1], strict=True):
+            kept, x = x, np.empty(len(keep))
+            x[keep], x[~keep] = kept, (own + into.T @ kept) / pivot if transpose else own / pivot + onward @ kept
+        return x
 
 
 class _System:
@@ -23,7 +61,8 @@ class _System:
     def __init__(self, moves: Any, exits: Floats, bandwidth: int) -> None:
         from scipy.sparse import diags_array, eye_array
 
-        self.exits = exits
+        self.moves, self.exits = moves, exits
+        self.exact: _Elimination | None = None
         self.diagonal = moves.sum(axis=1) + exits
         self.matrix = (eye_array(len(exits)) - diags_array(1 / self.diagonal) @ moves).tocsr()
         # Give Krylov about as long as LU would take.
@@ -31,9 +70,15 @@ class _System:
         self.factors: Any = None
 
     def checked(self) -> _System:
-        """This system, once it has given back the one answer that is known: all mass leaves."""
-        if not np.abs(self.solve(self.exits, False) - 1).max() < _ACCURACY:
-            raise IllConditioned
+        """This system, made exact if it does not give back the one answer that is known: all mass leaves."""
+        try:
+            error = np.abs(self.solve(self.exits, False) - 1).max()
+            # Krylov gets more room: the chains that need it would fill in under elimination.
+            accurate = error < _ACCURACY * (1 if self.factors else 100)
+        except IllConditioned:
+            accurate = False
+        if not accurate:
+            self.exact = _Elimination(self.moves, self.exits)
         return self
 
     def solve(self, rhs: Floats, transpose: bool) -> Floats:
@@ -41,6 +86,8 @@ class _System:
 
         if not np.isfinite(rhs).all():
             return np.full(len(rhs), np.nan)
+        if self.exact:
+            return self.exact.solve(rhs, transpose)
         rhs = rhs if transpose else rhs / self.diagonal
         result = None if self.factors else self._krylov(self.matrix.T if transpose else self.matrix, rhs)
         if result is None:
@@ -96,13 +143,21 @@ class Chain:
         absorbing = self.classes == len(self.recurrent)
         if not absorbing:
             busy = _System(self.moves, 1e-8 * outflow, graph.bandwidth).solve(busy, True) * outflow
-        order = self.recurrent[np.argsort(-busy[self.recurrent], kind="stable")]
-        self.roots = order[np.unique(self.label[order], return_index=True)[1]]
-        self.pin = np.zeros(graph.size + 1)
-        self.pin[self.roots] = outflow[self.roots]
-        self.system = _System(self.moves, self.pin, graph.bandwidth).checked()
-
-        mass = self.duration if absorbing else np.maximum(self.system.solve(self.pin, True), 0) * self.duration
+        for _ in range(4):
+            order = self.recurrent[np.argsort(-busy[self.recurrent], kind="stable")]
+            self.roots = order[np.unique(self.label[order], return_index=True)[1]]
+            self.pin = np.zeros(graph.size + 1)
+            self.pin[self.roots] = outflow[self.roots]
+            self.system = _System(self.moves, self.pin, graph.bandwidth).checked()
+            if absorbing:
+                break
+            mass = np.maximum(self.system.solve(self.pin, True), 0)
+            busy = mass * outflow
+            if (busy[self.recurrent] < _SKEW * self.pin[self.roots][self.member]).all():
+                break
+        else:
+            raise IllConditioned
+        mass = self.duration if absorbing else mass * self.duration
         self.law = mass[self.recurrent] / np.bincount(self.member, mass[self.recurrent])[self.member]
 
     def limit(self, rhs: Floats, transpose: bool) -> Floats:
@@ -111,7 +166,7 @@ class Chain:
     def deviation(self, rhs: Floats, transpose: bool) -> Floats:
         rhs = np.append(rhs, 0.0)
         result = self.system.solve((rhs - self._project(rhs, transpose)) * self.duration, transpose) * self.duration
-        return (result - self._project(result, transpose))[:-1]
+        return np.asarray(result - self._project(result, transpose))[:-1]
 
     def total(self, rhs: Floats, transpose: bool) -> tuple[Floats, Bools]:
         """The sum over all steps, and where it diverges."""
@@ -132,7 +187,7 @@ class Chain:
             return result
         means = np.bincount(self.member, self.law * rhs[self.recurrent])
         if self.classes == 1:
-            return result + means[0]
+            return np.full(len(rhs), means[0])
         result[self.roots] = means
         result = self.system.solve(result * self.pin, False)
         result[self.recurrent] = means[self.member]
