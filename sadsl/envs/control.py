@@ -236,7 +236,8 @@ def _sweep(
     values = np.append(values, 0.0)
 
     def advance(change: Floats) -> None:
-        values[:-1] += 0.95 * change  # a shortened step settles on periodic chains too
+        change *= 0.97  # a shortened step settles on periodic chains too
+        values[:-1] += change
         if restart is not None:
             values[-1] = (restart * values[:-1]).sum()
 

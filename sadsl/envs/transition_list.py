@@ -102,7 +102,7 @@ def _frame(name: str, data: bytes) -> tuple[pd.DataFrame, Ints]:
                 return pd.read_csv(
                     body,
                     sep=r"\s+" if separator == " " else separator,
-                    names=range(len(headings) + 1),
+                    names=range(len(headings) + as_text),  # a spare cell allows a trailing separator
                     index_col=False,
                     nrows=MAX_OUTCOMES + 1,
                     dtype=object if as_text else None,
@@ -111,9 +111,9 @@ def _frame(name: str, data: bytes) -> tuple[pd.DataFrame, Ints]:
                     keep_default_na=False,
                     na_values=[""],
                 )
-        except (pd.errors.DtypeWarning, OverflowError):
-            return read(True)
-        except (ValueError, pd.errors.ParserWarning) as error:
+        except (ValueError, OverflowError, pd.errors.DtypeWarning, pd.errors.ParserWarning) as error:
+            if not as_text:
+                return read(True)
             line = re.search(r"(line|row) (\d+)", str(error))
             row = skip + (int(line[2]) + (line[1] == "row") if line else 1)
             if "inside string" in str(error):
@@ -134,8 +134,7 @@ def _frame(name: str, data: bytes) -> tuple[pd.DataFrame, Ints]:
     rows = frame.index.to_numpy() + skip + 1
     if not len(rows):
         raise Error(f"{name} has no transitions")
-    spare = frame[len(headings)].notna()
-    if spare.any():
+    if len(headings) in frame and (spare := frame[len(headings)].notna()).any():
         raise too_long(rows[int(spare.argmax())])
     for j, heading in enumerate(headings):
         if not _column(heading) and (heading or j) and frame[j].notna().any():
