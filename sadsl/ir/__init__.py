@@ -1,0 +1,1 @@
+"""The intermediate representation: a hash-consed scalar graph in index notation."""

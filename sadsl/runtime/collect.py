@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from sadsl.results import Results, Variable
 from sadsl.runtime.ledger import Ledger
-from sadsl.runtime.study import Study
+from sadsl.runtime.plan import Group
+from sadsl.runtime.study import Study, spacing_text
 
 _RESERVED = ("spec", "seed", "step", "last_step", "failed_at", "failure")
 
@@ -145,19 +146,31 @@ def _reasons(ledger: Ledger) -> NDArray[np.object_]:
     return reasons
 
 
+def _params(study: Study, groups: Sequence[Group]) -> dict[str, Any]:
+    """A param that may follow a swept one has no single value, and is left to the text of the spec."""
+    first, varying = groups[0].recipe.program, any(group.varying for group in groups)
+    params: dict[str, Any] = {}
+    for name, value in first.params.items():
+        derived = isinstance(value, float) and name not in first.inputs and name not in study.params
+        if name in study.sweeps:
+            params[name] = study.sweeps[name]
+        elif not (derived and varying) and all(
+            np.array_equal(value, g.recipe.program.params.get(name)) for g in groups
+        ):
+            params[name] = value
+    return params
+
+
 def _attributes(study: Study, ledgers: Sequence[Ledger], labels: Sequence[str]) -> dict[str, Any]:
     """netCDF attributes are texts and numbers, so anything nested is JSON."""
 
     def text(value: Any) -> str:
         return json.dumps(value, default=lambda array: array.tolist(), ensure_ascii=False)
 
-    # A param that is derived from a swept one has no single value; the spec says how to compute it.
-    params: dict[str, dict[str, Any]] = {}
-    for ledger in ledgers:
-        label, own = labels[ledger.group.points[0].cell[0]], ledger.group.recipe.program.params
-        params.setdefault(
-            label, {name: list(study.sweeps[name]) if name in study.sweeps else own[name] for name in own}
-        )
+    params = {
+        label: _params(study, [ledger.group for ledger in ledgers if ledger.group.points[0].cell[0] == index])
+        for index, label in enumerate(labels)
+    }
     files = {path: content for spec in study.specs for path, content in spec.files.items()}
     texts = [f"# {label}\n" * (len(labels) > 1) + spec.text for label, spec in zip(labels, study.specs, strict=True)]
     attrs = {
@@ -171,6 +184,8 @@ def _attributes(study: Study, ledgers: Sequence[Ledger], labels: Sequence[str]) 
         "sha256": text({path: hashlib.sha256(content).hexdigest() for path, content in files.items()}),
         "versions": text({package: version(package) for package in ("sadsl", "numpy", "scipy", "numba")}),
     }
+    if study.every is not None:
+        attrs["every"] = spacing_text(study.every)
     if study.env is not None:
         attrs["env"] = study.env if isinstance(study.env, str) else "an MDP given from Python"
     return attrs

@@ -7,7 +7,7 @@ import io
 import json
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,13 @@ import numpy as np
 from attrs import asdict
 from filelock import FileLock, Timeout
 
-from sadsl import compiler
 from sadsl.diagnostics import Error
 from sadsl.envs.mdp import MDP
-from sadsl.frontend.loader import Spec, restore
+from sadsl.frontend.loader import Spec, load_spec, parse
 from sadsl.results import Results
 from sadsl.runtime.ledger import Ledger
 from sadsl.runtime.storage import FORMAT, MANIFEST, PARTIAL, RESULTS, VERSION, read_manifest, replacing
-from sadsl.runtime.study import Study, spacing
+from sadsl.runtime.study import Study, spacing, spacing_text
 
 _LOCK = ".lock"
 _STATE = "state.npz"
@@ -65,11 +64,17 @@ def _copy_name(path: str, digest: str) -> str:
     return f"{_SOURCES}/{digest[:16]}-{Path(path).name}"
 
 
+def _path(spec: Spec) -> str | None:
+    """A spec's own file is the first that it read, unless it was parsed from a text."""
+    return None if f"<{spec.name}>" in spec.folders else next(iter(spec.files))
+
+
 def write_study(folder: Path, study: Study, finished: bool) -> None:
     specs = []
     for spec in study.specs:
         digests = {path: hashlib.sha256(content).hexdigest() for path, content in spec.files.items()}
-        specs.append({"name": spec.name, "path": spec.path, "text": spec.text, "files": digests})
+        place = {"path": _path(spec), "folders": spec.folders}
+        specs.append({"name": spec.name, **place, "text": spec.text, "files": digests})
         for path, digest in digests.items():
             if not (copy := folder / _copy_name(path, digest)).exists():
                 _make_folder(copy.parent)
@@ -91,7 +96,7 @@ def write_study(folder: Path, study: Study, finished: bool) -> None:
         "extensions": study.extensions,
         "seeds": study.seeds,
         "seed": study.seed,
-        "every": f"log({study.every.count})" if isinstance(study.every, compiler.LogSpaced) else study.every,
+        "every": spacing_text(study.every),
     }
     with replacing(folder / MANIFEST) as file:
         file.write(json.dumps(manifest, indent=1).encode())
@@ -138,19 +143,24 @@ def read_study(folder: Path, allow_python: bool) -> Study:
 
 
 def _read_spec(folder: Path, entry: dict[str, Any], allow_python: bool) -> Spec:
-    """The copies are what runs, so a folder can move. An original that was edited is refused, not ignored."""
-    files = {}
+    """The spec is read again from where it was, once every file that it used is known to be the same."""
     for path, digest in entry["files"].items():
-        copy = folder / _copy_name(path, digest)
-        files[path] = copy.read_bytes()
-        if hashlib.sha256(files[path]).hexdigest() != digest:
-            raise Error(f"cannot resume {folder}: {copy} has changed since the study began")
-        if Path(path).is_file() and Path(path).read_bytes() != files[path]:
+        if not Path(path).is_file() or hashlib.sha256(Path(path).read_bytes()).hexdigest() != digest:
             raise Error(
-                f"cannot resume {folder}: {path} has changed since the study began",
-                hint=f"put back the original, which is kept as {copy}, or start a new study",
+                f"cannot resume {folder}: {path} has {'changed' if Path(path).exists() else 'gone'} since it began",
+                hint=f"put back the original, which is kept as {folder / _copy_name(path, digest)}",
             )
-    return restore(entry["name"], entry["text"], entry["path"], files, allow_python)
+    if entry["path"] is not None:
+        spec = load_spec(entry["path"], allow_python)
+    else:
+        began_in = entry["folders"][f"<{entry['name']}>"]
+        with chdir(began_in) if entry["files"] and Path(began_in).is_dir() else nullcontext():
+            spec = parse(entry["text"], entry["name"], allow_python)
+    if new := spec.files.keys() - entry["files"].keys():
+        raise Error(f"cannot resume {folder}: its spec would now use {min(new)}, which it did not use before")
+    spec.name = entry["name"]
+    spec.folders |= entry["folders"]
+    return spec
 
 
 def write_state(folder: Path, ledgers: Sequence[Ledger]) -> None:

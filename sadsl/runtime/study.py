@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from sadsl import compiler
 from sadsl.diagnostics import Error, as_count, suggest
 from sadsl.envs.mdp import MDP
+from sadsl.frontend import syntax
+from sadsl.frontend.parser import normal_name
 
 if TYPE_CHECKING:
     from sadsl.frontend.loader import Spec
@@ -55,7 +57,7 @@ def make_study(
         raise Error(f"params must map names to values, as in {{'n': 7}}, not {params!r}")
     if not isinstance(env, str | os.PathLike | MDP | None):
         raise Error(f"env must be a text such as 'chain(n=9)', a path or a sadsl.MDP, not {env!r:.80}")
-    given = dict(params or {})
+    given = {normal_name(str(name)): value for name, value in (params or {}).items()}
     if steps is not None:
         if "steps" in given:
             raise Error("steps is given twice, by itself and as a param")
@@ -63,14 +65,14 @@ def make_study(
 
     declared = [compiler.settings(spec) for spec in specs]
     known = {"steps", *(name for settings in declared for name in settings.params)}
-    tables = {name for settings in declared for name in settings.tables}
+    tables = {name for spec in specs for name in _tables(spec)}
     fixed: dict[str, Value] = {}
     swept: dict[str, tuple[Scalar, ...]] = {}
     for name, raw in given.items():
         if name not in known:
             listing = f"the params are {', '.join(sorted(known - {'steps'}))}" if len(known) > 1 else None
             owners = " or ".join(spec.name for spec in specs)
-            raise Error(f"`{name}` is not a param of {owners}", hint=suggest(str(name), known) or listing)
+            raise Error(f"`{name}` is not a param of {owners}", hint=suggest(name, known) or listing)
         value = _value(name, raw, name in tables)
         if isinstance(value, tuple):
             swept[name] = value
@@ -108,6 +110,17 @@ def spacing(every: Any) -> int | compiler.LogSpaced | None:
     if every is None or isinstance(every, compiler.LogSpaced):
         return every
     return as_count(every, "every", least=1)
+
+
+def spacing_text(every: int | compiler.LogSpaced | None) -> int | str | None:
+    return f"log({every.count})" if isinstance(every, compiler.LogSpaced) else every
+
+
+def _tables(spec: Spec) -> set[str]:
+    """The params that are declared with axes, or as a list."""
+    params = {name: found for name, found in spec.section("name").items() if isinstance(found, syntax.Param)}
+    listed = {name for name, param in params.items() if param.axes or param.value.span.text.startswith("[")}
+    return listed - spec.section("sweep").keys()
 
 
 def _value(name: str, raw: Any, is_table: bool) -> Value | tuple[Scalar, ...]:

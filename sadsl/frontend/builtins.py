@@ -1,0 +1,261 @@
+"""The built-in functions that cannot be written in prelude.sa."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sadsl.diagnostics import Diagnostic, Error, warn
+from sadsl.frontend.values import Builtin, Library, Site, Value, as_axis, describe, literal, var_of
+from sadsl.ir import arrays, build, linalg
+from sadsl.ir.arrays import Array, Numeric, blockwise, elementwise, parts, scalar, table, with_parts
+from sadsl.ir.build import apply
+from sadsl.ir.grad import dependents, gradient
+from sadsl.ir.nodes import Axis, Const, Node, Role, Symbol, fresh
+from sadsl.ir.primitives import PRIMITIVES
+from sadsl.ir.program import Projection
+
+LIBRARY = Library(inf=scalar(math.inf), PI=scalar(math.pi))
+LIBRARY |= {spelling: scalar(value) for value in (False, True) for spelling in (str(value), str(value).lower())}
+
+
+def _primitive(name: str) -> Builtin:
+    def function(site: Site, x: Numeric) -> Value:
+        result = blockwise(functools.partial(elementwise, name), x)
+        return Array(x.axes, parts(result)[0].body, x.values) if name == "stop" and isinstance(x, Array) else result
+
+    function.__doc__ = "x, held constant under `grad`." if name == "stop" else "Entry by entry."
+    return Builtin(name, function)
+
+
+LIBRARY |= {name: _primitive(name) for name, primitive in PRIMITIVES.items() if primitive.public}
+
+
+def _reduced(op: str, x: Numeric) -> Array:
+    return scalar(build.fold("add" if op == "sum" else op, (part.reduce(op).body for part in parts(x))))
+
+
+def _extreme(op: str, x: Numeric, others: Sequence[Numeric]) -> Value:
+    if not others:
+        return _reduced(op, x)
+    return functools.reduce(lambda a, b: blockwise(functools.partial(elementwise, op), a, b), others, x)
+
+
+@LIBRARY
+def sum_(site: Site, x: Numeric) -> Value:
+    """The sum of all entries; `sum(b in A: e)` sums over b alone."""
+    return _reduced("sum", x)
+
+
+@LIBRARY
+def mean(site: Site, x: Numeric) -> Value:
+    """The mean of all entries; `mean(b in A: e)` is over b alone."""
+    return _reduced("sum", x) / sum(part.size for part in parts(x))
+
+
+@LIBRARY
+def max_(site: Site, x: Numeric, *others: Numeric) -> Value:
+    """The largest entry of one argument, or the largest of several, entry by entry."""
+    return _extreme("max", x, others)
+
+
+@LIBRARY
+def min_(site: Site, x: Numeric, *others: Numeric) -> Value:
+    """The smallest entry of one argument, or the smallest of several, entry by entry."""
+    return _extreme("min", x, others)
+
+
+@LIBRARY
+def dot(site: Site, x: Numeric, y: Numeric) -> Value:
+    """The sum of products of two values of one shape."""
+    if [part.shape for part in parts(x)] != [part.shape for part in parts(y)]:
+        raise Error(f"`dot` needs two values of one shape, not {describe(x)} and {describe(y)}")
+    return _reduced("sum", blockwise(Array.__mul__, x, y))
+
+
+@LIBRARY
+def size(site: Site, x: Value) -> Value:
+    """The number of entries of an axis or an array."""
+    return scalar(x.size if isinstance(x, Axis) else sum(part.size for part in parts(site.numeric(x))))
+
+
+@LIBRARY
+def index(site: Site, e: Array, axis: Axis) -> Value:
+    """A whole number as an index of the axis. Anything else fails the run."""
+    if isinstance(e.body, Const):
+        return site.index(Array(e.axes, e.body), axis)
+    safe = build.within(e.body, axis.size)
+    reason = Diagnostic(f"this is not an index of {axis}, which has 0 to {axis.size - 1}", site.span)
+    return Array(e.axes, build.check(safe, apply("eq", safe, e.body), reason), axis)
+
+
+@LIBRARY
+def onehot(site: Site, i: Array, axis: Axis | None = None) -> Value:
+    """1 at the index, and 0 along the rest of its axis."""
+    axis = axis or i.values
+    if axis is None:
+        raise Error("`onehot` needs an index", hint="or name the axis, as in `onehot(0, A)`")
+    at = site.index(i, axis)
+    return Array.over([*at.axes, axis], lambda *k: apply("eq", k[-1], at.at(*k[:-1])))
+
+
+@LIBRARY
+def outer(site: Site, x: Array, y: Array) -> Value:
+    """Every product of an entry of x and one of y."""
+    return Array.over(x.axes, lambda *at: x.row(*at) * y)
+
+
+def _matrix(m: Array, square: bool = False) -> tuple[Axis, Axis]:
+    if len(m.axes) != 2 or (square and m.shape[0] != m.shape[1]):
+        raise Error(f"expected a {'square ' * square}matrix, not {describe(m)}")
+    return m.axes[0], m.axes[1]
+
+
+@LIBRARY
+def transpose(site: Site, m: Array) -> Value:
+    """A matrix with its axes swapped."""
+    _matrix(m)
+    return linalg.transposed(m)
+
+
+@LIBRARY
+def diag(site: Site, x: Array) -> Value:
+    """The diagonal matrix of a vector, or the diagonal of a matrix."""
+    if len(x.axes) == 1:
+        return Array.over(x.axes * 2, lambda i, j: apply("when", apply("eq", j, i), x.at(i)))
+    return Array.over(_matrix(x, square=True)[:1], lambda i: x.at(i, i))
+
+
+@LIBRARY
+def eye(site: Site, axis: Value) -> Value:
+    """The identity matrix over an axis."""
+    over = Axis("", site.count(axis, "the size", 1)) if isinstance(axis, Array) else as_axis(axis)
+    return Array.over([over, over], lambda i, j: apply("eq", j, i))
+
+
+@LIBRARY
+def solve(site: Site, m: Array, b: Array) -> Value:
+    """The x with m @ x = b; NaN if m is singular."""
+    if len(b.axes) not in (1, 2) or not _matrix(m, square=True)[0].fits(b.axes[0]):
+        raise Error(f"cannot solve {describe(m)} for {describe(b)}")
+    return linalg.solve(m, b)
+
+
+@LIBRARY
+def pinv(site: Site, m: Array) -> Value:
+    """The pseudo-inverse."""
+    _matrix(m)
+    return linalg.pinv(m)
+
+
+@LIBRARY
+def cholesky(site: Site, m: Array) -> Value:
+    """The lower triangle L with L @ transpose(L) = m; NaN unless m is positive definite."""
+    _matrix(m, square=True)
+    return linalg.cholesky(m)
+
+
+@LIBRARY
+def flatten(site: Site, x: Numeric, axis: Axis | None = None) -> Value:
+    """All entries as one vector."""
+    flat = arrays.flatten(x)
+    if axis is not None and axis.size != flat.size:
+        raise Error(f"{axis} has {axis.size} entries, but this has {flat.size}")
+    return Array((axis,) if axis else flat.axes, flat.body)
+
+
+@LIBRARY
+def unflatten(site: Site, vector: Array, model: Numeric) -> Value:
+    """A vector's entries in the shape of the model."""
+    if vector.shape != (sum(part.size for part in parts(model)),):
+        raise Error(f"cannot give {describe(vector)} the shape of {describe(model)}")
+    return arrays.unflatten(vector, model)
+
+
+def derivative(site: Site, e: Node, symbols: Sequence[Symbol]) -> list[Array] | None:
+    """None where `e` does not vary with them."""
+    for symbol in e.symbols:
+        if symbol.role is Role.HISTORY and dependents(e, [symbol]):
+            history = site.context.dynamics.histories[symbol]
+            if dependents(history.of.body, symbols):
+                raise Error(f"`{history.kind}` has no derivative", hint="hold it constant with `stop(..)`")
+    return gradient(e, symbols) if dependents(e, symbols) else None
+
+
+def vars_of(x: Numeric, what: str) -> list[tuple[Symbol, tuple[Node, ...]]]:
+    found = [var for var in map(var_of, parts(x)) if var and var[0].values is None]
+    if len(found) < len(parts(x)):
+        raise Error(f"{what} must be a var that holds reals")
+    return found
+
+
+@LIBRARY
+def grad(site: Site, e: Array, x: Numeric) -> Value:
+    """The derivative of e by the var x, with draws and primed values constant."""
+    found = vars_of(x, "the second argument of `grad`")
+    at = [fresh(size) for size in e.shape]
+    whole = derivative(site, e.at(*at), [symbol for symbol, _ in found])
+    if whole is None:
+        warn("this does not vary smoothly with the var, so its gradient is 0", site.span)
+        whole = [Array(symbol.axes, build.ZERO) for symbol, _ in found]
+    blocks = [Array(part.axes, g.at(*entry)) for part, g, (_, entry) in zip(parts(x), whole, found, strict=True)]
+    return with_parts(x, [Array.closing(e.axes, at, block) for block in blocks])
+
+
+def _projection(site: Site, kind: str, function: str, *arguments: Numeric) -> Projection:
+    return Projection(kind, arguments, lambda x: site.numeric(site.call(function, x, *arguments)))
+
+
+def _ordered(site: Site, low: Array, high: Array, problem: str) -> Array:
+    """`high`, which must not be below `low`."""
+    ok = elementwise("lt", high, low).map("not")
+    if ok.body is build.ZERO:
+        raise Error(problem)
+    return Array(ok.axes, build.check(high.body, ok.body, Diagnostic(problem, site.span)))
+
+
+@LIBRARY
+def box(site: Site, lo: Numeric, hi: Numeric) -> Value:
+    """The projection onto lo <= x <= hi."""
+    ordered = blockwise(lambda a, b: _ordered(site, a, b, "this box is empty: its bounds are not in order"), lo, hi)
+    return _projection(site, "box", "clip", lo, ordered)
+
+
+@LIBRARY
+def ball(site: Site, radius: Node) -> Value:
+    """The projection onto norm(x) <= radius."""
+    return _projection(site, "ball", "_onto_ball", _ordered(site, scalar(0), scalar(radius), "the radius is negative"))
+
+
+@LIBRARY
+def simplex(site: Site) -> Value:
+    """The projection of each row onto the probability vectors."""
+    return Projection("simplex", (), lambda x: blockwise(lambda part: site.array(site.call("_onto_simplex", part)), x))
+
+
+@LIBRARY
+def load(site: Site, path: str) -> Value:
+    """The table of numbers in a .csv or .npy file."""
+    from sadsl.envs.tables import read_table
+
+    data = read_table(path, site.context.read_file(path, site.span))
+    return table("loaded", data, [Axis("", size) for size in data.shape])
+
+
+@LIBRARY
+def linspace(site: Site, first: float, last: float, count: int) -> Value:
+    """Evenly spaced values."""
+    return literal(np.linspace(first, last, count), [Axis("", site.count(scalar(count), "`count`", 1))])
+
+
+@LIBRARY
+def logspace(site: Site, first: float, last: float, count: int) -> Value:
+    """Values from first to last, evenly spaced in their logarithm."""
+    if not (0 < first < math.inf and 0 < last < math.inf):
+        raise Error("`logspace` takes its positive end points themselves", hint="as in `logspace(1e-3, 1, 13)`")
+    # Rounded, so that 0.01 in the middle of a sweep can be selected as 0.01.
+    values = [float(f"{value:.14g}") for value in np.geomspace(first, last, count)]
+    return literal(np.array(values), [Axis("", site.count(scalar(count), "`count`", 1))])

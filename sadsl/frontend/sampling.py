@@ -1,0 +1,195 @@
+"""Distributions: each is a law for the theory, and a formula in uniform noise for a run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from attrs import frozen
+
+from sadsl.diagnostics import Diagnostic, Error, Span
+from sadsl.frontend.values import Distribution, Library, Site, Value, describe
+from sadsl.ir import build
+from sadsl.ir.arrays import Array, Blocks, common_axes, flatten, scalar, slots, table
+from sadsl.ir.build import INF, ONE, ZERO, Expr, apply
+from sadsl.ir.interpreter import constant
+from sadsl.ir.nodes import Axis, Floats, Index, Node, Pick, Role, Symbol, roles
+from sadsl.ir.program import Continuous, Discrete, Draw, Dynamics
+
+SUM_TOLERANCE = 1e-5
+_SPARSE_FROM = 32
+
+LIBRARY = Library()
+
+
+@frozen
+class Drawer:
+    """Makes the draws of one statement, at the entry `indices` of `axes`."""
+
+    dynamics: Dynamics
+    name: str
+    axes: tuple[Axis, ...]
+    indices: tuple[Index, ...]
+    span: Span
+    initial: bool
+
+    def noise(self, part: str = "") -> Expr:
+        return Expr(build.read(Symbol(f"{self.name} {part}".strip(), Role.NOISE, self.axes), *self.indices))
+
+    def require(self, value: Node, ok: Node, otherwise: str) -> Node:
+        if ok is ZERO:
+            raise Error(otherwise)
+        return build.check(value, ok, Diagnostic(otherwise, self.span))
+
+    def continuous(self, kind: str, sample: Node, mean: Node | None, bounded: bool) -> Array:
+        symbol = Symbol(self.name, Role.DRAW, self.axes)
+        return self._add(symbol, Continuous(kind, mean and self._closed(mean), bounded), sample)
+
+    def discrete(
+        self, sample: Node, values: Axis, probability: Callable[[Node], Node], first: Node, count: Node, part: str = ""
+    ) -> Node:
+        symbol = Symbol(f"{self.name} {part}".strip(), Role.DRAW, self.axes, values)
+        law = Discrete(*map(self._closed, (first, count, probability(build.read(symbol, *self.indices)))))
+        return self._add(symbol, law, build.within(sample, values.size)).body
+
+    def _add(self, symbol: Symbol, law: Discrete | Continuous, sample: Node) -> Array:
+        array = Array(self.axes, self._closed(sample), symbol.values)
+        self.dynamics.draws[symbol] = Draw(symbol, law, array, self.span, self.initial)
+        return scalar(build.read(symbol, *self.indices))
+
+    def _closed(self, node: Node) -> Node:
+        return build.rename(node, dict(zip(self.indices, slots(self.axes), strict=True)))
+
+
+def as_distribution(site: Site, value: Value) -> Distribution:
+    if isinstance(value, Distribution):
+        return value
+    array = site.array(value)
+    if not array.axes:
+        raise Error(f"expected a distribution or a probability vector, not {describe(array)}")
+    return Distribution(array.axes[:-1], lambda drawer, *at: [categorical(drawer, array.row(*at))])
+
+
+def categorical(drawer: Drawer, p: Array) -> Array:
+    (axis,), (position,) = p.axes, p.slots
+    if roles(p.body) <= {Role.TABLE, Role.LITERAL} and set(p.body.free) <= {position}:
+        data = constant(p)
+        if not (data.min() >= 0 and abs(data.sum() - 1) <= SUM_TOLERANCE):
+            problem = f"entry {data.argmin()} is {data.min():g}" if data.min() < 0 else f"they sum to {data.sum():g}"
+            raise Error(f"these are not probabilities: {problem}")
+        return scalar(from_table(drawer, data / data.sum(), axis), axis)
+    if position in p.body.sparse and axis.size > _SPARSE_FROM:  # draw among the terms, not among all entries
+        found = build.pieces(p.body, position)
+        shapes = [[Axis("", binder.size) for binder in piece.binders] for piece in found]
+        weights, keys = (
+            flatten(
+                Blocks(tuple(("", Array.closing(a, x.binders, part(x))) for a, x in zip(shapes, found, strict=True)))
+            )
+            for part in (lambda piece: piece.body, lambda piece: piece.key)
+        )
+        if 0 < weights.size < axis.size:
+            return scalar(build.within(keys.at(categorical(drawer, weights).body), axis.size), axis)
+    total = p.reduce("sum").body
+    normalised = apply("le", apply("abs", apply("sub", total, 1)), SUM_TOLERANCE)
+    ok = apply("and", apply("le", 0, p.reduce("min").body), normalised)
+    pick = Pick.make(None, (drawer.noise().node, p.closed()))
+    sample = drawer.require(pick, ok, "the probabilities of this draw are negative or NaN, or do not sum to 1")
+    drawn = drawer.discrete(sample, axis, lambda k: apply("div", p.at(k), total), ZERO, build.const(axis.size))
+    return scalar(drawn, axis)
+
+
+def search(u: Expr, cumulative: Callable[[Node], Node], first: Node, count: Node, longest: int) -> Node:
+    """The first position from `first` whose cumulative probability exceeds u, by bisection without branches."""
+    offset = Expr(ZERO)
+    for level in reversed(range((longest - 1).bit_length())):
+        further = offset + 2**level
+        passed = Expr(cumulative((offset + (2**level - 1) + Expr(first)).node)) <= u
+        inside = (
+            Expr(ONE)
+            if (further.node.bound or 0) <= (count.bound or 0) - 1 and not count.symbols
+            else further < Expr(count)
+        )
+        offset = inside.apply("and", passed).apply("select", further, offset)
+    return apply("add", first, offset.node)
+
+
+def from_table(drawer: Drawer, p: Floats, values: Axis, part: str = "", when: Node = ONE) -> Node:
+    """A draw with constant probabilities, which matters only `when`."""
+    support = np.flatnonzero(p)
+    if len(support) == 1:
+        return build.const(support[0])
+    axis, u = Axis("", len(support)), drawer.noise(part)
+    if np.ptp(p[support]) == 0:
+        sample = (u * axis.size).node
+    else:
+        cumulative = table("cumulative", np.cumsum(p[support]), [axis])
+        sample = search(u, cumulative.at, ZERO, build.const(axis.size), axis.size)
+    probability = table("probability", p[support], [axis])
+    count = apply("select", when, axis.size, 1)
+    k = drawer.discrete(sample, axis, lambda k: apply("select", when, probability.at(k), 1), ZERO, count, part)
+    return k if axis.size == values.size else table("support", support, [axis], values).at(k)
+
+
+def _entrywise(parameters: Sequence[Array], sample: Callable[..., Array]) -> Distribution:
+    def draw(drawer: Drawer, *at: Node) -> list[Array]:
+        return [sample(drawer, *(Expr(parameter.at(*at[: len(parameter.axes)])) for parameter in parameters))]
+
+    return Distribution(common_axes(parameters), draw)
+
+
+@LIBRARY
+def normal(site: Site, mean: Array, sd: Array) -> Value:
+    """The normal distribution."""
+
+    def sample(drawer: Drawer, mean: Expr, sd: Expr) -> Array:
+        radius = (drawer.noise().apply("log") * -2).apply("sqrt")
+        value = mean + sd * (radius * (drawer.noise("angle") * math.tau).apply("cos"))
+        checked = drawer.require(value.node, apply("le", 0, sd.node), "the standard deviation is negative or NaN")
+        return drawer.continuous("normal", checked, mean.node, bounded=False)
+
+    return _entrywise([mean, sd], sample)
+
+
+@LIBRARY
+def uniform(site: Site, lo: Value, hi: Array | None = None) -> Value:
+    """`uniform(lo, hi)` is the distribution on an interval; `uniform(A, mask)` a probability vector."""
+    if isinstance(lo, Axis):
+        return site.call("softmax", Array((lo,), ZERO), hi or scalar(1))
+    if hi is None:
+        raise Error("`uniform` takes an axis, or two bounds", hint="as in `uniform(A)` or `uniform(-1, 1)`")
+
+    def sample(drawer: Drawer, lo: Expr, hi: Expr) -> Array:
+        ok = (lo <= hi).apply("and", hi - lo < Expr(INF)).node
+        value = drawer.require((lo + (hi - lo) * drawer.noise()).node, ok, "the bounds are not finite and in order")
+        return drawer.continuous("uniform", value, ((lo + hi) / 2).node, bounded=True)
+
+    return _entrywise([site.array(lo), hi], sample)
+
+
+@LIBRARY
+def bernoulli(site: Site, p: Array) -> Value:
+    """1 with probability p, else 0."""
+
+    def sample(drawer: Drawer, p: Expr) -> Array:
+        ok = (Expr(ZERO) <= p).apply("and", p <= 1).node
+        value = drawer.require((drawer.noise() < p).node, ok, "the probability is not between 0 and 1")
+        failure = apply("sub", 1, p.node)
+        outcome = Axis("", 2)
+        return scalar(
+            drawer.discrete(value, outcome, lambda k: apply("select", k, p.node, failure), ZERO, build.const(2))
+        )
+
+    return _entrywise([p], sample)
+
+
+@LIBRARY
+def exponential(site: Site, mean: Array) -> Value:
+    """The exponential distribution."""
+
+    def sample(drawer: Drawer, mean: Expr) -> Array:
+        value = -mean * drawer.noise().apply("log")
+        checked = drawer.require(value.node, apply("le", 0, mean.node), "the mean is negative or NaN")
+        return drawer.continuous("exponential", checked, mean.node, bounded=False)
+
+    return _entrywise([mean], sample)

@@ -1,0 +1,248 @@
+"""What an expression can stand for, and the checked conversions between these."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+import numpy as np
+from attrs import field, frozen
+
+from sadsl.diagnostics import Error, Span, as_count, suggest
+from sadsl.frontend import syntax as s
+from sadsl.ir import build
+from sadsl.ir.arrays import Array, Blocks, Numeric, scalar, show_axes
+from sadsl.ir.nodes import Axis, Const, Floats, Node, Read, Role, Symbol, is_op, is_static
+from sadsl.ir.program import Dynamics, Projection
+
+if TYPE_CHECKING:
+    from sadsl.frontend.environment import Environment
+
+MAX_AXIS = 10**8
+
+
+@frozen
+class Scope:
+    names: Mapping[str, Value] = field(factory=dict)
+    call: Span | None = None  # inside the prelude: the user's call that led there
+    track: str | None = None  # the track being defined
+    when: Node | None = None  # its condition
+
+
+@frozen(eq=False)
+class Function:
+    definition: s.Definition
+    in_prelude: bool
+
+
+@frozen(eq=False)
+class Builtin:
+    """A Python function of a Site and values, which are converted as its annotations say."""
+
+    name: str
+    function: Callable[..., Value]
+
+    @property
+    def signature(self) -> inspect.Signature:
+        return inspect.Signature(list(inspect.signature(self.function).parameters.values())[1:])
+
+    def __str__(self) -> str:
+        shown = [
+            f"{p.name}.." if p.kind is p.VAR_POSITIONAL else p.name + ("" if p.default is p.empty else "=")
+            for p in self.signature.parameters.values()
+        ]
+        return f"{self.name}({', '.join(shown)})"
+
+
+@frozen(eq=False)
+class Distribution:
+    """Independent draws over `axes`. `sample(drawer, *indices)` makes one, and gives each of its results."""
+
+    axes: tuple[Axis, ...]
+    sample: Callable[..., Sequence[Array]]
+
+
+Value = Array | Blocks | Axis | str | tuple[str, ...] | Function | Builtin | Distribution | Projection
+
+
+class Context(Protocol):
+    """The spec being elaborated, as built-in functions see it."""
+
+    dynamics: Dynamics
+    optima: dict[Node, Node]
+
+    def lookup(self, name: s.Name, scope: Scope, calling: bool = False) -> Value: ...
+    def primed(self, symbol: Symbol) -> Array: ...
+    def constant(self, array: Array) -> Floats: ...
+    def environment(self) -> Environment: ...
+    def read_file(self, path: str, beside: Span) -> bytes: ...
+    def call(self, function: Value, arguments: Sequence[Value], keywords: Mapping[str, Value], site: Site) -> Value: ...
+    def built_in(self, name: str) -> Value: ...
+    def accumulated(self, array: Array, when: Node, restarts: bool, span: Span) -> Array: ...
+    def require_equations(self, symbols: Sequence[Symbol]) -> None: ...
+    def is_updated(self, symbol: Symbol) -> bool: ...
+
+
+@frozen
+class Site:
+    """Where a function is called."""
+
+    context: Context
+    span: Span
+    when: Node | None = None
+
+    def call(self, function: Value | str, *arguments: Value) -> Value:
+        """A name means the built-in function, whatever the spec has put in its place."""
+        resolved = self.context.built_in(function) if isinstance(function, str) else function
+        return self.context.call(resolved, arguments, {}, self)
+
+    def numeric(self, value: Value) -> Numeric:
+        """A function of indices counts as its table."""
+        if isinstance(value, Array | Blocks):
+            return value
+        if isinstance(value, Function):
+            names = [parameter.index_axis for parameter in value.definition.parameters or ()]
+            if names and all(names):
+                axes = [as_axis(self.context.lookup(name, Scope())) for name in names if name]
+                return self.tabulated(value, axes)
+        raise Error(f"expected a number or an array, not {describe(value)}", hint=_how_to_use(value))
+
+    def array(self, value: Value) -> Array:
+        numeric = self.numeric(value)
+        if isinstance(numeric, Blocks):
+            raise Error(f"expected one array, not {describe(value)}", hint="name one block, or use `flatten(..)`")
+        return numeric
+
+    def scalar(self, value: Value, what: str) -> Node:
+        array = self.array(value)
+        if array.axes:
+            raise Error(f"{what} must be a scalar, not {describe(array)}")
+        return array.body
+
+    def tabulated(self, function: Value, axes: Sequence[Axis]) -> Array:
+        return Array.over(axes, lambda *at: self.array(self.call(function, *map(scalar, at, axes))))
+
+    def count(self, value: Value, what: str, least: int = 0) -> int:
+        return as_count(self.context.constant(scalar(self.scalar(value, what))), what, least, MAX_AXIS)
+
+    def index(self, value: Value, axis: Axis) -> Array:
+        """Indices of `axis`: those that already are, or constants."""
+        array = self.array(value)
+        if array.values is not None and not array.values.fits(axis):
+            raise Error(f"expected an index of {axis}, not one of {array.values}")
+        if array.values is None and not _picks_constant(array.body, axis.size):
+            if not is_static(array.body) or not set(array.body.free) <= set(array.slots):
+                raise Error(
+                    f"expected an index of {axis}, not a real number",
+                    hint=f"`index(.., {axis})` turns a whole number into one; `var x: {axis}` declares one",
+                )
+            data = self.context.constant(array)
+            for entry in data[(data < 0) | (data >= axis.size) | (data != np.floor(data))][:1]:
+                raise Error(f"{entry:g} is not an index of {axis}, which has 0 to {axis.size - 1}")
+            return literal(data, array.axes, axis)
+        return Array(array.axes, array.body, axis)
+
+    def converted(self, value: Value, annotation: str, name: str) -> object:
+        match annotation.removesuffix(" | None"):
+            case "Array":
+                return self.array(value)
+            case "Numeric":
+                return self.numeric(value)
+            case "Node":
+                return self.scalar(value, f"`{name}`")
+            case "Axis":
+                return as_axis(value)
+            case "int":
+                return self.count(value, f"`{name}`")
+            case "float":
+                return float(self.context.constant(scalar(self.scalar(value, f"`{name}`"))))
+            case "str" if not isinstance(value, str):
+                raise Error(f"`{name}` must be text in double quotes, not {describe(value)}")
+        return value
+
+
+def _picks_constant(node: Node, size: int) -> bool:
+    if is_op(node, "when", "select", "choose"):
+        return all(_picks_constant(option, size) for option in node.children[1:])
+    return isinstance(node, Const) and node.bound is not None and node.bound <= size
+
+
+def literal(data: Floats, axes: Sequence[Axis], values: Axis | None = None) -> Array:
+    return Array.of(Symbol("literal", Role.LITERAL, tuple(axes), values, np.asarray(data, dtype=np.float64)))
+
+
+def as_axis(value: Value) -> Axis:
+    if not isinstance(value, Axis):
+        raise Error(f"expected an axis, not {describe(value)}", hint="declare one as in `axis D = 8`")
+    return value
+
+
+def conformed(array: Array, axes: Sequence[Axis], what: str) -> Array:
+    """Over exactly these axes. A scalar fills them."""
+    if array.axes and (len(array.axes) != len(axes) or not all(map(Axis.fits, array.axes, axes))):
+        sizes = "" if all(a.name for a in array.axes) else ", ".join(f"{a} has {a.size}" for a in dict.fromkeys(axes))
+        raise Error(f"{what} must be {show_axes(axes)}, not {show_axes(array.axes)}", hint=sizes or None)
+    return Array(tuple(axes), array.body, array.values)
+
+
+def var_of(array: Array) -> tuple[Symbol, tuple[Node, ...]] | None:
+    """The var that this is, or is a part of, with the indices of each entry."""
+    body = array.body
+    return (body.label, body.children) if isinstance(body, Read) and body.label.role is Role.VAR else None
+
+
+def describe(value: Value) -> str:
+    match value:
+        case Array():
+            return f"an index of {value.values}" if value.values and not value.axes else show_axes(value.axes)
+        case Blocks():
+            return f"the blocks {', '.join(value.names)}"
+        case Axis():
+            return f"the axis {value}"
+        case Function() | Builtin():
+            return f"the function `{value.name if isinstance(value, Builtin) else value.definition.name.id}`"
+        case Distribution():
+            return "a distribution"
+        case Projection():
+            return "a projection"
+    return "text"
+
+
+def _how_to_use(value: Value) -> str | None:
+    match value:
+        case Axis():
+            return f"`size({value})` is its number of entries"
+        case Distribution():
+            return "sample it with `draw x ~ ..`"
+        case Function() | Builtin() | Projection():
+            return "call it with its arguments"
+    return None
+
+
+F = TypeVar("F", bound=Callable[..., Value])
+
+
+class Library(dict[str, Value]):
+    """Built-in functions by name. Use it as a decorator; a trailing underscore is not part of the name."""
+
+    def __call__(self, function: F) -> F:
+        name = function.__name__.removesuffix("_")
+        self[name] = Builtin(name, function)
+        return function
+
+
+def bind(
+    shown: str, signature: inspect.Signature, arguments: Sequence[Value], keywords: Mapping[str, Value]
+) -> inspect.BoundArguments:
+    for name in keywords:
+        if name not in signature.parameters:
+            raise Error(f"`{shown}` has no argument `{name}`", hint=suggest(name, signature.parameters))
+    try:
+        return signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        raise Error(f"wrong arguments for `{shown}`: {error}") from None
+
+
+def truth(node: Node) -> Node:
+    return node if build.is_boolean(node) else build.apply("ne", node, 0)

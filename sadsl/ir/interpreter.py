@@ -1,0 +1,231 @@
+"""The NumPy interpreter, which defines what a graph means.
+
+A node's value has one axis for each of its free indices, in order, and a last axis for the batch, which is 1 long
+where the value is the same throughout. No row's bits depend on the rest of the batch.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from sadsl.diagnostics import Error
+from sadsl.ir import build, noise
+from sadsl.ir.arrays import Array
+from sadsl.ir.nodes import (
+    TIME,
+    Apply,
+    Call,
+    Check,
+    Const,
+    Floats,
+    Index,
+    Item,
+    Lambda,
+    Node,
+    Pick,
+    Read,
+    Reduce,
+    Role,
+    Symbol,
+    fresh,
+)
+from sadsl.ir.primitives import PRIMITIVES
+
+MAX_ENTRIES = 2**27  # in one value
+MAX_TERMS = 2**31  # in one sum over all its free indices
+_SLICE = 2**21  # a longer sum goes in slices
+_SCATTER_FROM = 256
+_COMBINE: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+
+
+class Interpreter:
+    """Evaluates nodes at one batch of values, each `[*axes, batch]`, and remembers the results.
+
+    A symbol without a value has its own `data`. `keys` gives a noise stream's key for each row.
+    Nodes that read none of `values` go to `shared`, if there is one, to be kept for later batches.
+    """
+
+    def __init__(
+        self,
+        values: Mapping[Symbol, Floats] | None = None,
+        keys: Callable[[str], noise.Words] | None = None,
+        shared: Interpreter | None = None,
+    ) -> None:
+        self._values, self._keys, self._outer = dict(values or {}), keys, shared
+        self._ranges: dict[Index, range] = {}
+        self._done: dict[Node, Floats] = {}
+
+    def array(self, array: Array) -> Floats:
+        """`[*axes, batch]`"""
+        with np.errstate(all="ignore"):
+            return self._full(array.body, array.slots)
+
+    @property
+    def entries(self) -> int:
+        """How many numbers it holds for each row."""
+        return sum(value.size // value.shape[-1] for value in self._done.values())
+
+    def _is_own(self, node: Node) -> bool:
+        if self._ranges:
+            return next(reversed(self._ranges)) in node.free
+        return any(symbol in self._values or symbol.role is Role.NOISE for symbol in node.symbols)
+
+    def _value(self, node: Node) -> Floats:
+        if node not in self._done:
+            if self._outer is not None and not self._is_own(node):
+                return self._outer._value(node)
+            self._refuse_beyond(MAX_ENTRIES, node.free)
+            self._done[node] = self._compute(node)
+        return self._done[node]
+
+    def _range(self, index: Index) -> range:
+        return self._ranges.get(index, range(index.size))
+
+    def _shape(self, indices: Sequence[Index]) -> tuple[int, ...]:
+        return tuple(len(self._range(index)) for index in indices)
+
+    def _refuse_beyond(self, limit: int, indices: Sequence[Index]) -> None:
+        if math.prod(self._shape(indices)) > limit:
+            sizes = " × ".join(f"{size:,}" for size in self._shape(indices))
+            raise Error(f"this needs a dense array of {sizes} entries; the limit is {limit:,}")
+
+    def _aligned(self, node: Node, indices: Sequence[Index]) -> Floats:
+        """With an axis for each of `indices`, 1 long where the node does not vary."""
+        value = self._value(node)
+        if node.free == tuple(indices):
+            return value
+        order = [node.free.index(index) for index in indices if index in node.free]
+        spread = tuple(slice(None) if index in node.free else None for index in indices)
+        return value.transpose(*order, *range(len(order), value.ndim))[spread]
+
+    def _full(self, node: Node, indices: Sequence[Index]) -> Floats:
+        self._refuse_beyond(MAX_ENTRIES, indices)
+        value = self._aligned(node, indices)
+        return np.broadcast_to(value, (*self._shape(indices), value.shape[-1]))
+
+    def _compute(self, node: Node) -> Floats:
+        match node:
+            case Apply():
+                args = [self._aligned(child, node.free) for child in node.children]
+                return np.asarray(PRIMITIVES[node.label].numpy(*args))
+            case Const():
+                return np.array([node.value])
+            case Index():
+                return np.arange(self._range(node).start, self._range(node).stop, dtype=np.float64)[:, None]
+            case Read() if node.label.role is Role.NOISE:
+                return self._noise(node)
+            case Read():
+                symbol = node.label
+                data = self._values[symbol] if symbol in self._values or symbol.data is None else symbol.data[..., None]
+                return self._gather(data, node.children, node.free)
+            case Item():
+                call = node.children[0]
+                return self._gather(self._value(call), (*call.free, *node.children[1:]), node.free, len(call.free))
+            case Check():
+                return self._full(node.children[0], node.free)
+            case Reduce():
+                return self._reduce(node)
+            case Pick():
+                return self._pick(node)
+        assert isinstance(node, Call)
+        return self._call(node)
+
+    def _gather(self, data: Floats, positions: Sequence[Node], free: tuple[Index, ...], sliced: int = 0) -> Floats:
+        """The first `sliced` axes of `data` cover only the current ranges of their indices."""
+        if tuple(positions) == free and data.shape[:-1] == self._shape(free):
+            return data
+        where = [self._aligned(position, free).astype(np.intp) for position in positions]
+        where[:sliced] = [at - at.min() for at in where[:sliced]]
+        if all(at.shape[-1] == 1 for at in where):
+            return np.asarray(data[tuple(at[..., 0] for at in where)])
+        return data[(*where, np.arange(data.shape[-1]))]
+
+    def _noise(self, node: Read) -> Floats:
+        assert self._keys is not None
+        position = self._values[TIME].astype(np.uint64)
+        for index, size in zip(node.children, node.label.shape, strict=True):
+            position = position * np.uint64(size) + self._aligned(index, node.free).astype(np.uint64)
+        return noise.uniform(self._keys(node.label.name), position)
+
+    def _slices(self, index: Index, others: Sequence[Index]) -> Iterator[Interpreter]:
+        """Interpreters that each see a part of the index's range, and forget it."""
+        self._refuse_beyond(MAX_TERMS, (index, *others))
+        step = max(1, _SLICE // math.prod(self._shape(others)))
+        if step >= index.size:
+            yield self
+            return
+        for start in range(0, index.size, step):
+            part = Interpreter(self._values, self._keys, self)
+            part._ranges = {**self._ranges, index: range(start, min(start + step, index.size))}
+            yield part
+
+    def _reduce(self, node: Reduce) -> Floats:
+        index, combine = node.indices[0], _COMBINE[node.op]
+        if node.sparse and math.prod(self._shape(node.body.free)) >= _SCATTER_FROM and not self._ranges:
+            return self._scatter(node)
+        partial = []
+        for part in self._slices(index, node.free):
+            entries = part._full(node.body, (index, *node.free))
+            # NumPy picks its order of summation by the memory layout, so fix both.
+            if len(entries) <= 32:
+                partial.append(functools.reduce(combine, entries))
+            else:
+                partial.append(combine.reduce(np.ascontiguousarray(np.moveaxis(entries, 0, -1)), axis=-1))
+            partial = [functools.reduce(combine, partial)]
+        return np.asarray(partial[0])
+
+    def _scatter(self, node: Reduce) -> Floats:
+        shape = self._shape(node.free)
+        result: Floats = np.zeros((math.prod(shape), 1))
+        for term in _terms(node):
+            first, *others = term.binders or (fresh(1),)
+            for part in self._slices(first, others):
+                cell: Any = 0
+                for key, size in zip(term.keys, shape, strict=True):
+                    cell = cell * size + part._aligned(key, (first, *others)).astype(np.intp)
+                amounts = part._full(term.body, (first, *others))
+                batch = max(cell.shape[-1], amounts.shape[-1])
+                cells, amounts = np.broadcast_arrays(cell * batch + np.arange(batch), amounts)
+                result = result + np.bincount(cells.ravel(), amounts.ravel(), len(result) * batch).reshape(-1, batch)
+        return result.reshape(*shape, -1)
+
+    def _pick(self, node: Pick) -> Floats:
+        u, weights = node.children
+        assert isinstance(weights, Lambda)
+        running = np.cumsum(self._full(weights.body, (*weights.indices, *node.free)), axis=0)
+        threshold = self._aligned(u, node.free) * running[-1]
+        if running[0].size == 1:
+            return np.searchsorted(running.ravel()[:-1], threshold, side="right").astype(np.float64)
+        return np.asarray((running[:-1] <= threshold).sum(axis=0), dtype=np.float64)
+
+    def _call(self, node: Call) -> Floats:
+        lambdas = [child for child in node.children if isinstance(child, Lambda)]
+        arguments = [self._full(argument.body, (*node.free, *argument.indices)) for argument in lambdas]
+        outer = (max((argument.shape[-1] for argument in arguments), default=1), *self._shape(node.free))
+        rows = []
+        for argument in arguments:
+            inner = argument.shape[len(node.free) : -1]
+            rows.append(np.broadcast_to(np.moveaxis(argument, -1, 0), outer + inner).reshape(-1, *inner))
+        result = node.label.evaluate(*map(np.ascontiguousarray, rows))
+        return np.ascontiguousarray(np.moveaxis(result.reshape(outer + node.label.shape), 0, -1))
+
+
+_split: WeakKeyDictionary[Node, list[build.Term]] = WeakKeyDictionary()
+
+
+def _terms(node: Node) -> list[build.Term]:
+    if node not in _split:
+        opened = {index: fresh(index.size) for index in node.free}
+        _split[node] = build.terms(build.rename(node, opened), list(opened.values()))
+    return _split[node]
+
+
+def constant(array: Array) -> Floats:
+    """The value of an array that reads only symbols with data."""
+    return Interpreter().array(array)[..., 0]

@@ -1,0 +1,85 @@
+"""The graph as text, for `sadsl show --ir`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sadsl.ir.arrays import Array
+from sadsl.ir.build import ONE
+from sadsl.ir.nodes import Apply, Binder, Call, Check, Const, Index, Item, Node, Read, Symbol, walk
+from sadsl.ir.program import Program
+
+_INFIX = dict(add="+", sub="-", mul="*", div="/", mod="%", pow="^", lt="<", le="<=", eq="==", ne="!=")  # noqa: C408
+_INFIX |= {"and": "and", "or": "or"}
+_LONGEST_INLINE = 48
+
+
+class _Printer:
+    """Gives a line and a name to each value that is shared or long."""
+
+    def __init__(self, roots: Sequence[Node]) -> None:
+        self.lines: list[str] = []
+        self._uses = Counter(child for node in walk(roots) for child in node.children)
+        self._text: dict[Node, str] = {}
+        self._named = 0
+
+    def __call__(self, root: Node) -> str:
+        for node in walk([root], lambda node: node not in self._text):
+            text = self._spell(node, [self._text[child] for child in node.children])
+            is_simple = isinstance(node, Read) or not node.children
+            if node is not root and not is_simple and (self._uses[node] > 1 or len(text) > _LONGEST_INLINE):
+                self._named += 1
+                name = _indexed(f"%{self._named}", [self._text[index] for index in node.free])
+                self.lines.append(f"  {name} = {text}")
+                text = name
+            self._text[node] = text
+        return self._text[root]
+
+    def _spell(self, node: Node, args: list[str]) -> str:
+        match node:
+            case Const():
+                return f"{node.value:.12g}"
+            case Index():
+                return _index(node)
+            case Read():
+                return _indexed(node.label.name, args)
+            case Item():
+                return _indexed(args[0], args[1:])
+            case Binder():
+                return f"{node.op}({', '.join(f'{_index(i)} < {i.size}' for i in node.indices)}: {args[0]})"
+            case Apply() if node.label in _INFIX:
+                return f"({args[0]} {_INFIX[node.label]} {args[1]})"
+        name = node.label.name if isinstance(node, Call) else "check" if isinstance(node, Check) else node.label
+        return f"{name or 'pick'}({', '.join(args)})"
+
+
+def _index(index: Index) -> str:
+    return f"{'j' if index.label[0] == 'bound' else 'i'}{index.label[1]}"
+
+
+def _indexed(name: str, indices: Sequence[str]) -> str:
+    return f"{name}[{', '.join(indices)}]" if indices else name
+
+
+def _entry(symbol: Symbol) -> str:
+    return _indexed(symbol.name, [_index(index) for index in Array.of(symbol).slots])
+
+
+def show_program(program: Program) -> str:
+    dynamics = program.dynamics
+    rows: list[tuple[str, Node, Node]] = []
+    for symbol, array in dynamics.initial.items():
+        declared = _indexed(symbol.name, [str(axis) for axis in symbol.axes])
+        rows.append((f"var {declared}{f': {symbol.values}' if symbol.values else ''} =", array.body, ONE))
+    rows += [(f"draw {_entry(symbol)} =", draw.sample.body, ONE) for symbol, draw in dynamics.draws.items()]
+    rows += [(f"{_entry(s)} = {h.kind} of {h.length} steps of", h.of.body, ONE) for s, h in dynamics.histories.items()]
+    for e in (*dynamics.equations.values(), *program.accumulators):
+        rows.append((f"write {_entry(e.symbol)} {'+=' if e.adds else '='}", e.value, e.where))
+    rows += [(f"track {track.name} =", track.value.body, ONE) for track in program.tracks]
+
+    show = _Printer([node for _, *nodes in rows for node in nodes])
+    for head, value, where in rows:
+        line = f"{head} {show(value)}" + ("" if where is ONE else f" where {show(where)}")
+        show.lines.append(line)
+    return "\n".join(show.lines)

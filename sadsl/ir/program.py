@@ -1,0 +1,142 @@
+"""A checked spec: its state, and the equations between time t and time t + 1."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from attrs import field, frozen
+
+from sadsl.diagnostics import Span
+from sadsl.ir.arrays import Array, Numeric
+from sadsl.ir.build import apply
+from sadsl.ir.nodes import Floats, Node, Symbol
+
+ParamValue = float | str | Floats
+
+
+@frozen
+class Discrete:
+    """Entry by entry, the draw is one of `first`, .., `first + count - 1`; `probability` reads the draw itself."""
+
+    first: Node
+    count: Node
+    probability: Node
+
+
+@frozen
+class Continuous:
+    kind: str
+    mean: Node | None
+    bounded: bool
+
+
+@frozen(eq=False)
+class Draw:
+    """The entries of `symbol` are independent, and the nodes of `law` have its slots free."""
+
+    symbol: Symbol
+    law: Discrete | Continuous
+    sample: Array  # in terms of noise
+    span: Span
+    initial: bool  # made once, before the first step
+
+
+@frozen(eq=False)
+class History:
+    """A "window" is the sum of `of` over `length` steps. A "lag" has a first axis for the age, from 0 to `length`."""
+
+    symbol: Symbol
+    kind: str
+    of: Array
+    length: int
+    value: Array  # in terms of the buffers
+    buffers: tuple[Equation, ...]
+    span: Span
+
+
+@frozen(eq=False)
+class Equation:
+    """Where `where` holds, `value` is added to the var or replaces it. Both have the var's slots free."""
+
+    symbol: Symbol
+    where: Node
+    value: Node
+    adds: bool
+    span: Span
+
+    @property
+    def next(self) -> Array:
+        now = Array.of(self.symbol)
+        if self.adds:
+            return Array(now.axes, apply("add", now.body, apply("when", self.where, self.value)), now.values)
+        return Array(now.axes, apply("select", self.where, self.value, now.body), now.values)
+
+
+@frozen(eq=False)
+class Projection:
+    kind: str
+    arguments: tuple[Numeric, ...]
+    apply: Callable[[Numeric], Numeric]
+
+
+@frozen(eq=False)
+class Update:
+    """Before its projection, each block `symbols[k]` moves by `steps[k] * directions[k]` where `where` holds.
+
+    All have the var's slots free. The directions include the penalty, `where` the target's indices and `when`.
+    """
+
+    name: str
+    symbols: tuple[Symbol, ...]
+    where: Node
+    steps: tuple[Node, ...]
+    directions: tuple[Node, ...]
+    toward: tuple[Node, ...] | None
+    penalty: Node | None
+    projection: Projection | None  # of the whole var
+    span: Span
+
+
+@frozen(eq=False)
+class Track:
+    name: str
+    value: Array
+    optimum: Node | None  # where the track is an oracle of a policy: the same oracle's best value
+    span: Span
+
+
+@frozen(eq=False)
+class Label:
+    """A `schedule`, `operator` or `regularizer` without arguments."""
+
+    kind: str
+    name: str
+    value: Numeric
+
+
+@frozen(eq=False)
+class Dynamics:
+    """How state moves. A var without an equation keeps its value, and a hidden one starts at 0."""
+
+    initial: dict[Symbol, Array] = field(factory=dict)  # of the spec's own vars; may read each other
+    equations: dict[Symbol, Equation] = field(factory=dict)  # by var
+    nexts: dict[Symbol, Symbol] = field(factory=dict)  # the var of each primed symbol
+    draws: dict[Symbol, Draw] = field(factory=dict)
+    histories: dict[Symbol, History] = field(factory=dict)
+    updates: list[Update] = field(factory=list)
+
+
+@frozen(eq=False)
+class Program:
+    dynamics: Dynamics
+    variables: tuple[Symbol, ...]
+    tracks: tuple[Track, ...]
+    accumulators: tuple[Equation, ...]  # of the hidden vars behind `average`, `total` and `recent`
+    recent: frozenset[Symbol]  # the accumulators that restart at each checkpoint
+    labels: tuple[Label, ...]
+    params: Mapping[str, ParamValue]
+    inputs: Mapping[str, Symbol]  # the scalar params, which the graph reads as symbols
+    structural: frozenset[str]  # the params whose values shaped the graph
+    reads_horizon: bool
+    environment: Mapping[str, object]  # the names that `env` gave, if there is one
+    spans: Mapping[Symbol, Span]  # where each var is declared
