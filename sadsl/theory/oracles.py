@@ -351,3 +351,9 @@ def rollout(
     result = call(extern, [], policy, paid, problem.start, problem.gamma, seed)
     site.context.optima[result.body] = problem.from_start(problem.optimal_state_values()).body
     return result
+
+
+@LIBRARY
+def extra(site: Site, name: str, otherwise: Value) -> Value:
+    """The environment's own table of this name, or `otherwise` if it has none."""
+    return site.context.environment().names.get(name, otherwise)
