@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sadsl.diagnostics import Error, SadslWarning
 from sadsl.frontend import loader
 from sadsl.frontend.loader import Spec
+from sadsl.report.progress import showing
 from sadsl.runtime.storage import read_results, replacing
 
 if TYPE_CHECKING:
@@ -158,25 +159,21 @@ def run_study(
     out: Location | None,
     progress: ProgressOption,
 ) -> Results:
-    from sadsl.report.progress import showing
-    from sadsl.runtime import session
-    from sadsl.runtime.engines import open_engine
+    from sadsl.runtime import driver, engines
     from sadsl.runtime.study import make_study
 
-    study = make_study(specs, **request)
-    with open_engine(threads, scheduler) as engine, showing(progress) as report:
-        return session.start(study, engine, report, None if out is None else Path(out))
+    study, engine = make_study(specs, **request), engines.open_engine(threads, scheduler)
+    with showing(progress) as report:
+        return driver.start(study, engine, report, None if out is None else Path(out))
 
 
 def resume_study(
     folder: Location, steps: Any, seeds: Any, threads: Any, scheduler: Any, python: bool, progress: ProgressOption
 ) -> Results:
-    from sadsl.report.progress import showing
-    from sadsl.runtime import session
-    from sadsl.runtime.engines import open_engine
+    from sadsl.runtime import driver, engines
 
-    with open_engine(threads, scheduler) as engine, showing(progress) as report:
-        return session.resume(Path(folder), steps, seeds, python, engine, report)
+    with showing(progress) as report:
+        return driver.resume(Path(folder), steps, seeds, python, engines.open_engine(threads, scheduler), report)
 
 
 def write_outputs(results: Results, csv: Location | None, figure: Location | None) -> None:

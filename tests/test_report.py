@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 import synthetic
-from rich.console import Console
 from scipy import stats
 
 import sadsl
@@ -14,16 +13,11 @@ from sadsl.report.curves import estimate
 from sadsl.report.plots import Options, draw, save
 from sadsl.report.progress import Meter
 from sadsl.report.rates import measure
+from sadsl.report.summary import table
 from sadsl.report.tidy import write_csv
 
 LOG_STEPS = np.unique(np.geomspace(1, 1e6, 200).astype(int))
 STEPS = np.array([0, 10, 20])
-
-
-def table(results, width=200):
-    text = io.StringIO()
-    summary.print_table(Console(file=text, width=width), results)
-    return text.getvalue()
 
 
 def one_to_ten(**options):
@@ -45,10 +39,6 @@ def test_the_interval_is_student_t():
     assert row["mean"] == 5.5
     assert row["interval"] == pytest.approx(stats.t.interval(0.95, 9, 5.5, stats.sem(range(1, 11))))
     assert "± 2.166" in table(one_to_ten())
-
-
-def test_a_narrow_terminal_cuts_nothing():
-    assert table(one_to_ten(), width=20).split() == table(one_to_ten()).split()
 
 
 def test_huge_values_keep_a_finite_interval():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -21,7 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., None]] = {
     "run": studies.run,
     "resume": studies.resume,
     "plot": studies.plot,
@@ -57,7 +58,7 @@ def _overview(
 
 def main() -> None:
     # Runs fill the cores already, and starting idle BLAS threads takes time.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     # A batch system's time limit saves the work, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):

@@ -7,7 +7,7 @@ import json
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
 
 import typer
@@ -42,17 +42,23 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def tell(message: str) -> None:
-    """A message on standard error, with the severity of each diagnostic in colour on a terminal."""
-    if not sys.stderr.isatty():
-        print(message, file=sys.stderr)
+def write(message: str, styles: Mapping[str, str], stderr: bool = False) -> None:
+    """On a terminal, whatever matches a pattern of `styles` gets that style."""
+    stream = sys.stderr if stderr else sys.stdout
+    if not stream.isatty():
+        print(message, file=stream)
         return
     from rich.text import Text
 
     text = Text(message)
-    for pattern, style in (("error:", "bold red"), ("warning:", "bold yellow"), ("hint:", "cyan")):
-        text.highlight_regex(rf"(?<!\S){pattern}", style)
-    console(stderr=True).print(text, soft_wrap=True)
+    for pattern, style in styles.items():
+        text.highlight_regex(pattern, style)
+    console(stderr).print(text, soft_wrap=True)
+
+
+def tell(message: str) -> None:
+    """A message on standard error."""
+    write(message, {r"(?<!\S)error:": "bold red", r"(?<!\S)warning:": "bold yellow", r"(?<!\S)hint:": "cyan"}, True)
 
 
 def print_json(data: Any) -> None:
@@ -77,7 +83,7 @@ def guarded(command: Callable[P, None]) -> Callable[P, None]:
             try:
                 command(*args, **kwargs)
             except Error as error:
-                tell(str(error))
+                tell("\n".join([str(error), *getattr(error, "__notes__", ())]))
                 raise typer.Exit(MISTAKE) from None
             except MemoryError:
                 tell("error: out of memory")

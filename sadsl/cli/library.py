@@ -50,6 +50,7 @@ def solve(
     from sadsl.compiler import load_environment
     from sadsl.envs import control
     from sadsl.report.curves import label
+    from sadsl.report.summary import aligned
 
     mdp = load_environment(env)
     best = control.solve(mdp)
@@ -65,7 +66,7 @@ def solve(
     rows = [("state", "value", "action")]
     for s in range(min(mdp.states, _MOST_STATES)):
         rows.append((label(states[s]), f"{best.state_values[s]:z.10g}", label(actions[best.policy[s]])))
-    _print_columns(rows)
+    print(aligned(rows))
     if mdp.states > _MOST_STATES:
         print(f"and {mdp.states - _MOST_STATES:,} more states; --json has them all")
 
@@ -80,12 +81,13 @@ def list_everything() -> None:
     from sadsl.compiler import catalogue
     from sadsl.envs.registry import ENVIRONMENTS
     from sadsl.frontend.loader import library
+    from sadsl.report.summary import aligned
 
     specs = {name: path.read_text("utf-8").partition("\n")[0].lstrip("# ") for name, path in library().items()}
     environments = {name: (inspect.getdoc(build) or "").partition("\n")[0] for name, build in ENVIRONMENTS.items()}
     for heading, entries in (("specs", specs), ("\nenvironments", environments), ("\nfunctions", catalogue())):
         print(heading)
-        _print_columns([("", name, line) for name, line in sorted(entries.items())])
+        print(aligned([("", name, line) for name, line in sorted(entries.items())]))
 
 
 def new(
@@ -112,9 +114,3 @@ def new(
     except OSError as error:
         raise Error(f"cannot create {file}: {error.strerror}") from None
     tell(f"wrote {file}; run it with `sadsl run {file}`")
-
-
-def _print_columns(rows: list[tuple[str, str, str]]) -> None:
-    first, second = (max((len(row[i]) for row in rows), default=0) for i in (0, 1))
-    for row in rows:
-        print(f"{row[0]:<{first}}  {row[1]:<{second}}  {row[2]}".rstrip())

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sadsl.cli.common import FAILED, Env, Json, NoPython, Set, console, flag, print_json, read_params, read_value, tell
+from sadsl.cli.common import FAILED, Env, Json, NoPython, Set, flag, print_json, read_params, read_value, tell, write
 
 if TYPE_CHECKING:
     from sadsl.report.rates import Range
     from sadsl.results import Results
+
+_TABLE_STYLES = {
+    r"(?m)^.*  final mean.*": "bold",
+    r"[▁-█]+": "cyan",
+    r"\d+ of \d+ failed|\d+ NaN": "red",
+    r"(?m)^(slope|runs|rows): .*": "dim",
+}
 
 Threads = Annotated[str | None, flag("--threads", metavar="N", help="Threads to use; all cores by default.")]
 Scheduler = Annotated[str | None, flag("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
@@ -144,7 +152,7 @@ def _report(results: Results, fit: Range | None, json: bool, csv: Path | None, f
         if json:
             print_json(summary.summarise(results, fit))
         else:
-            summary.print_table(console(), results, fit)
+            write(summary.table(results, fit, sys.stdout.encoding.lower().startswith("utf")), _TABLE_STYLES)
         if failures:
             tell(failures)
     finally:

@@ -83,7 +83,8 @@ def draw_lines(axes: Axes, series: Sequence[Series], band: str, dots: bool) -> s
         notes |= _omissions(axes, centre[(own.x > 0) | (not log_x)])
         centre, marker = _visible(axes, centre, own.x), "o" if dots or len(own.x) == 1 else None
         axes.plot(own.x, centre, color=own.color, marker=marker, markersize=3.5, label=own.name)
-        bands.append((own, *np.clip([np.where(np.isnan(centre), np.nan, low), high], -_LARGEST, _LARGEST)))
+        low, high = np.clip([np.where(np.isnan(centre), np.nan, low), high], -_LARGEST, _LARGEST)
+        bands.append((own, low, high))
     _draw_optima(axes, series)
     if not dots and all(own.lost.all() for own in series):
         # With no mean to show, show how the runs went wrong.

@@ -68,7 +68,8 @@ class Options:
     def of(cls, **given: Any) -> Options:
         for name in given:
             _choose(name, list(fields_dict(cls)), "plot option")
-        options = cls(**given | {"fit": as_range(given.get("fit"))})
+        given["fit"] = as_range(given.get("fit"))
+        options = cls(**given)
         _choose(options.band, list(BANDS), "band")
         if options.distribution and options.x and options.color not in (None, options.x):
             raise Error("a distribution has one box a colour, so x and color must be the same")

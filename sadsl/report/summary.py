@@ -5,18 +5,15 @@ from __future__ import annotations
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sadsl.report.curves import Curve, Floats, at, curves, describe, estimate, label, points
 from sadsl.report.rates import Range, Rate, measure
 from sadsl.results import Results
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_WIDTH = 12
@@ -98,8 +95,8 @@ def failure_report(results: Results) -> str:
     return "\n".join(lines)
 
 
-def sparkline(values: Floats) -> str:
-    chosen = values[np.unique(np.linspace(0, len(values) - 1, _SPARKLINE_WIDTH).round().astype(int))] / 4
+def _sparkline(values: Floats) -> str:
+    chosen = values / 4  # so that the span cannot overflow
     finite = chosen[np.isfinite(chosen)]
     if not len(finite):
         return ""
@@ -115,68 +112,53 @@ def _slope_text(rate: Rate | None) -> str:
     return f"{rate.slope:+z.2f}" + f" ± {rate.half_width:.2f}" * math.isfinite(rate.half_width)
 
 
-def _rows(results: Results, fit: Range | None) -> Iterator[tuple[dict[str, str], dict[str, str], Rate | None]]:
+def _rows(results: Results, fit: Range | None) -> Iterator[tuple[list[str], dict[str, str], Rate | None]]:
     for whole in curves(results):
-        point = {dim: label(value) for dim, value in whole.where.items()}
-        sizes = whole.values.shape[2:]
-        lost = {"runs": f"{whole.failed.sum()} of {len(whole.seeds)} failed"} if whole.failed.any() else {}
+        point, sizes = [label(value) for value in whole.where.values()], whole.values.shape[2:]
+        lost = [f"{whole.failed.sum()} of {len(whole.seeds)} failed"] * bool(whole.failed.any())
         if math.prod(sizes) > _MOST_ENTRIES:
-            yield point, {"track": whole.track, "final mean": f"{'×'.join(map(str, sizes))} array"} | lost, None
+            shape = f"{'×'.join(map(str, sizes))} array"
+            yield point, {"track": whole.track, "final mean": shape, "runs": "".join(lost)}, None
             continue
         for index, curve in whole.entries():
-            mean, rate = estimate(curve.finished), _rate(curve, fit)
-            half_width, count = float(estimate(curve.finished[:, -1]).half_width), int(mean.count[-1])
-            notes = [*lost.values(), *([f"{n} NaN"] if (n := len(curve.finished) - count) else [])]
-            yield (
-                point,
-                {
-                    "track": curve.track + index,
-                    "final mean": f"{mean.mean[-1]:.6g}",
-                    "95% interval": f"± {half_width:.4g}" if math.isfinite(half_width) else "",
-                    "runs": ", ".join(notes),
-                    "history": sparkline(mean.mean),
-                    "slope": _slope_text(rate),
-                    "predicted": "" if curve.predicted_slope is None else f"{curve.predicted_slope:+z.2f}",
-                },
-                rate,
-            )
+            final, rate = estimate(curve.finished[:, -1]), _rate(curve, fit)
+            undefined = len(curve.finished) - int(final.count)
+            shown = np.unique(np.linspace(0, len(curve.steps) - 1, _SPARKLINE_WIDTH).round().astype(int))
+            cells = {
+                "track": curve.track + index,
+                "final mean": f"{final.mean:.6g}",
+                "95% interval": f"± {final.half_width:.4g}" if np.isfinite(final.half_width) else "",
+                "runs": ", ".join(lost + [f"{undefined} NaN"] * bool(undefined)),
+                "history": _sparkline(estimate(curve.finished[:, shown]).mean),
+                "slope": _slope_text(rate),
+                "predicted": "" if curve.predicted_slope is None else f"{curve.predicted_slope:+z.2f}",
+            }
+            yield point, cells, rate
 
 
-def print_table(console: Console, results: Results, fit: Range | None = None) -> None:
-    from rich.table import Table
-    from rich.text import Text
+def aligned(rows: Sequence[Sequence[str]], right: int | None = None) -> str:
+    """Columns of text, with the column number `right` flush right. No cell is ever cut short."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ([f"{cell:{'>' if i == right else '<'}{widths[i]}}" for i, cell in enumerate(row)] for row in rows)
+    return "\n".join("  ".join(cells).rstrip() for cells in lines)
 
+
+def table(results: Results, fit: Range | None = None, sparklines: bool = True) -> str:
     attrs = results.attrs
     steps = f"{'up to ' * ('last_step' in results.coords)}{attrs['steps']:,} step{'s' * (attrs['steps'] != 1)}"
-    console.print(Text(f"{label(attrs['name'])}: {attrs['seeds']:,} run{'s' * (attrs['seeds'] != 1)} of {steps}"))
+    title = f"{label(attrs['name'])}: {attrs['seeds']:,} run{'s' * (attrs['seeds'] != 1)} of {steps}"
     rows = list(islice(_rows(results, fit), _MOST_ROWS + 1))
     if not rows:
-        console.print("Nothing is tracked. Add a line such as `track name = expression` to see results.")
-        return
-    order = ["track", "final mean", "95% interval", "runs", "history", "slope", "predicted"]
-    if not console.encoding.startswith("utf"):
-        order.remove("history")
-    columns = [column for column in order if any(cells.get(column) for _, cells, _ in rows)]
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for column in [*rows[0][0], *columns]:
-        table.add_column(Text(column), justify="right" if column == "final mean" else "left", no_wrap=True)
-    styles = {"runs": "red", "history": "cyan"}
-    for point, cells, _ in rows[:_MOST_ROWS]:
-        table.add_row(*map(Text, point.values()), *(Text(cells.get(c, ""), styles.get(c, "")) for c in columns))
-    # A narrow terminal may wrap the lines, but must never cut a number short.
-    width = console.measure(table, options=console.options.update_width(10_000)).maximum
-    for line in console.render_lines(table, console.options.update_width(width), pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-        text.rstrip()
-        console.print(text, soft_wrap=True)
-
-    notes = []
+        return f"{title}\nNothing is tracked. Add a line such as `track name = expression` to see results."
+    order = ["track", "final mean", "95% interval", "runs", *["history"] * sparklines, "slope", "predicted"]
+    dims, columns = list(next(points(results))[0]), [c for c in order if any(cells.get(c) for _, cells, _ in rows)]
+    body = [[*point, *(cells.get(column, "") for column in columns)] for point, cells, _ in rows[:_MOST_ROWS]]
+    lines = [title, aligned([[*dims, *columns], *body], right=len(dims) + 1)]
     if ranges := sorted({(rate.start, rate.stop) for _, _, rate in rows if rate}):
         spans = ", ".join(f"{start:,.0f} to {stop:,.0f}" for start, stop in ranges)
-        notes.append(f"slope: of log mean against log step, over steps {spans}")
+        lines.append(f"slope: of log mean against log step, over steps {spans}")
     if "runs" in columns:
-        notes.append("runs: those that failed or are NaN are not in the mean")
+        lines.append("runs: those that failed or are NaN are not in the mean")
     if len(rows) > _MOST_ROWS:
-        notes.append(f"only the first {_MOST_ROWS} rows are shown; --json and --csv have them all")
-    for note in notes:
-        console.print(Text(note, "dim"), soft_wrap=True)
+        lines.append(f"rows: only the first {_MOST_ROWS} are shown; --json and --csv have them all")
+    return "\n".join(lines)

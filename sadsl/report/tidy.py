@@ -21,7 +21,7 @@ def _cell(value: Any) -> Any:
 
 
 def write_csv(file: IO[bytes], results: Results) -> None:
-    text = io.TextIOWrapper(file, encoding="utf-8", newline="")  # type: ignore[type-var]
+    text = io.TextIOWrapper(file, encoding="utf-8", newline="")
     writer = csv.writer(text, lineterminator="\n")
     dims = [dim for dim in next(points(results))[0] if dim != "spec"]
     writer.writerow(["spec", *(dim + "_" * (dim in _COLUMNS) for dim in dims), *_COLUMNS])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from sadsl.results import Results, Variable
 from sadsl.runtime.ledger import Ledger
 from sadsl.runtime.plan import Group
-from sadsl.runtime.study import Study, spacing_text
+from sadsl.runtime.study import Study, digests, spacing_text
 
 _RESERVED = ("spec", "seed", "step", "last_step", "failed_at", "failure")
 
@@ -36,14 +35,14 @@ class _Names:
         return name
 
 
-def spec_labels(study: Study) -> list[str]:
+def _spec_labels(study: Study) -> list[str]:
     names = [spec.name for spec in study.specs]
     unique = _Names()
     return [unique.claim(f"{n}_{names[:i].count(n) + 1}" if n in names[:i] else n) for i, n in enumerate(names)]
 
 
 def collect(study: Study, ledgers: Sequence[Ledger]) -> Results:
-    names, labels = _Names(_RESERVED), spec_labels(study)
+    names, labels = _Names(_RESERVED), _spec_labels(study)
     grid = {"spec": np.array(labels)} | {names.claim(name): np.array(values) for name, values in study.sweeps.items()}
     steps = np.unique(np.concatenate([ledger.group.checkpoints for ledger in ledgers]))
 
@@ -147,18 +146,16 @@ def _reasons(ledger: Ledger) -> NDArray[np.object_]:
 
 
 def _params(study: Study, groups: Sequence[Group]) -> dict[str, Any]:
-    """A param that may follow a swept one has no single value, and is left to the text of the spec."""
+    """What was set, and the numbers and texts that are the same throughout. The rest follow from the spec's files."""
     first, varying = groups[0].recipe.program, any(group.varying for group in groups)
-    params: dict[str, Any] = {}
-    for name, value in first.params.items():
-        derived = isinstance(value, float) and name not in first.inputs and name not in study.params
-        if name in study.sweeps:
-            params[name] = study.sweeps[name]
-        elif not (derived and varying) and all(
-            np.array_equal(value, g.recipe.program.params.get(name)) for g in groups
-        ):
-            params[name] = value
-    return params
+    given: dict[str, Any] = {**study.params, **study.sweeps}
+
+    def fixed(name: str, value: object) -> bool:
+        if not isinstance(value, float | str) or (varying and isinstance(value, float) and name not in first.inputs):
+            return False
+        return all(group.recipe.program.params.get(name) == value for group in groups)
+
+    return {name: given.get(name, value) for name, value in first.params.items() if name in given or fixed(name, value)}
 
 
 def _attributes(study: Study, ledgers: Sequence[Ledger], labels: Sequence[str]) -> dict[str, Any]:
@@ -181,7 +178,7 @@ def _attributes(study: Study, ledgers: Sequence[Ledger], labels: Sequence[str]) 
         "seeds": study.seeds,
         "steps": max(ledger.group.recipe.steps for ledger in ledgers),
         "sources": text({p: c.decode("utf-8-sig", "replace") for p, c in files.items() if p.endswith((".sa", ".py"))}),
-        "sha256": text({path: hashlib.sha256(content).hexdigest() for path, content in files.items()}),
+        "sha256": text({path: digest for spec in study.specs for path, digest in digests(spec).items()}),
         "versions": text({package: version(package) for package in ("sadsl", "numpy", "scipy", "numba")}),
     }
     if study.every is not None:

@@ -6,15 +6,16 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 from attrs import evolve, frozen
 
+import sadsl
 from sadsl.diagnostics import Error, SadslWarning, as_count
-from sadsl.runtime.work import Piece, Task, advance, single_threaded_blas
+from sadsl.runtime.work import Piece, Task, advance
 
 MAX_THREADS = 1024
 _CONNECT_SECONDS = 10
@@ -40,11 +41,21 @@ def open_engine(threads: Any, scheduler: Any) -> AbstractContextManager[Engine]:
     return _local(as_count(threads, "threads", least=1, most=MAX_THREADS))
 
 
+def _single_threaded_blas() -> Any:
+    """Blocks already fill the cores, and the bits of a threaded BLAS depend on its thread count."""
+    if os.environ.get("OPENBLAS_NUM_THREADS") == os.environ.get("OMP_NUM_THREADS") == "1":
+        return nullcontext()
+    import scipy.linalg  # noqa: F401  # The limit reaches only the libraries that are loaded.
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, user_api="blas")
+
+
 @contextmanager
 def _local(threads: int) -> Iterator[Engine]:
     pool = ThreadPoolExecutor(threads, "sadsl")
     try:
-        with single_threaded_blas():
+        with _single_threaded_blas():
             yield Engine(lambda task, carry_on: pool.submit(advance, task, carry_on), lambda: threads)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
@@ -70,7 +81,7 @@ def _cluster(scheduler: Any) -> Iterator[Engine]:
         stack.callback(executor.shutdown, wait=False)
         try:
             yield Engine(
-                lambda task, _: executor.submit(advance_on_worker, task),
+                lambda task, _: executor.submit(advance_on_worker, task, sadsl.__version__),
                 lambda: max(_LEAST_CLUSTER_SLOTS, sum(client.nthreads().values())),
             )
         except dask.KilledWorker:
@@ -85,7 +96,7 @@ _task_warnings: ContextVar[list[str]] = ContextVar("task_warnings")
 @cache
 def _prepare_worker() -> None:
     """Done once and never undone: `catch_warnings` and BLAS limits belong to a process, and tasks share it."""
-    single_threaded_blas()
+    _single_threaded_blas()
     warnings.simplefilter("always", SadslWarning, append=True)
     show = warnings.showwarning
 
@@ -99,7 +110,9 @@ def _prepare_worker() -> None:
     warnings.showwarning = keep
 
 
-def advance_on_worker(task: Task) -> Piece:
+def advance_on_worker(task: Task, release: str) -> Piece:
+    if release != sadsl.__version__:
+        raise Error(f"a worker has sadsl {sadsl.__version__}, which may compute other numbers than {release} here")
     _prepare_worker()
     _task_warnings.set([])
     return evolve(advance(task), warnings=tuple(_task_warnings.get()))

@@ -13,16 +13,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from attrs import asdict
+from attrs import asdict, evolve
 from filelock import FileLock, Timeout
 
-from sadsl.diagnostics import Error
+from sadsl.diagnostics import Error, as_count
 from sadsl.envs.mdp import MDP
 from sadsl.frontend.loader import Spec, load_spec, parse
 from sadsl.results import Results
 from sadsl.runtime.ledger import Ledger
+from sadsl.runtime.plan import plan
 from sadsl.runtime.storage import FORMAT, MANIFEST, PARTIAL, RESULTS, VERSION, read_manifest, replacing
-from sadsl.runtime.study import Study, spacing, spacing_text
+from sadsl.runtime.study import Study, digests, spacing, spacing_text
 
 _LOCK = ".lock"
 _STATE = "state.npz"
@@ -41,6 +42,7 @@ def locked(folder: Path, new: bool) -> Iterator[None]:
                 _check(folder, new)
             stack.enter_context(FileLock(folder / _LOCK, timeout=0))
             _check(folder, new)
+            (folder / _SOURCES).mkdir(exist_ok=True)
             for leftover in folder.glob(f".*{PARTIAL}"):
                 leftover.unlink()
         except Timeout:
@@ -56,7 +58,7 @@ def _check(folder: Path, new: bool) -> None:
     elif (folder / MANIFEST).exists():
         hint = f"go on with it by `sadsl resume {folder}`, or choose another folder"
         raise Error(f"{folder} already holds a study", hint=hint)
-    elif any(path.name != _LOCK and path.suffix != PARTIAL for path in folder.iterdir()):
+    elif any(path.name not in (_LOCK, _SOURCES) and path.suffix != PARTIAL for path in folder.iterdir()):
         raise Error(f"{folder} is not empty", hint="a run folder must be new or empty")
 
 
@@ -70,19 +72,11 @@ def _path(spec: Spec) -> str | None:
 
 
 def write_study(folder: Path, study: Study, finished: bool) -> None:
-    specs = []
-    for spec in study.specs:
-        digests = {path: hashlib.sha256(content).hexdigest() for path, content in spec.files.items()}
-        place = {"path": _path(spec), "folders": spec.folders}
-        specs.append({"name": spec.name, **place, "text": spec.text, "files": digests})
-        for path, digest in digests.items():
-            if not (copy := folder / _copy_name(path, digest)).exists():
-                _make_folder(copy.parent)
-                with replacing(copy) as file:
-                    file.write(spec.files[path])
-    if isinstance(study.env, MDP) and not (folder / _ENVIRONMENT).exists():
-        with replacing(folder / _ENVIRONMENT) as file:
-            np.savez(file, **_environment_arrays(study.env))
+    """The manifest goes first, so that a folder is either empty or known for a study."""
+    specs: list[dict[str, Any]] = [
+        {"name": s.name, "path": _path(s), "folders": s.folders, "text": s.text, "files": digests(s)}
+        for s in study.specs
+    ]
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -100,13 +94,14 @@ def write_study(folder: Path, study: Study, finished: bool) -> None:
     }
     with replacing(folder / MANIFEST) as file:
         file.write(json.dumps(manifest, indent=1).encode())
-
-
-def _make_folder(path: Path) -> None:
-    try:
-        path.mkdir(exist_ok=True)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
+    for spec, entry in zip(study.specs, specs, strict=True):
+        for path, digest in entry["files"].items():
+            if not (copy := folder / _copy_name(path, digest)).exists():
+                with replacing(copy) as file:
+                    file.write(spec.files[path])
+    if isinstance(study.env, MDP) and not (folder / _ENVIRONMENT).exists():
+        with replacing(folder / _ENVIRONMENT) as file:
+            np.savez(file, **_environment_arrays(study.env))
 
 
 @contextmanager
@@ -117,7 +112,35 @@ def _reading(path: Path) -> Iterator[None]:
         raise Error(f"cannot resume: {path} is damaged ({type(error).__name__}: {error})") from None
 
 
-def read_study(folder: Path, allow_python: bool) -> Study:
+def reopen(folder: Path, steps: Any, seeds: Any, allow_python: bool) -> tuple[Study, list[Ledger]]:
+    """The study in a folder, extended to `steps` and `seeds` where they are given, and all that it has computed."""
+    study = before = _read_study(folder, allow_python)
+    if seeds is not None:
+        study = evolve(study, seeds=as_count(seeds, "seeds", least=1))
+        if study.seeds < before.seeds:
+            raise Error(f"{folder} has {before.seeds:,} seeds, and resuming can only add to them")
+    if steps is not None:
+        if "steps" in study.sweeps:
+            raise Error(f"{folder} sweeps `steps`, so it has no one horizon to extend")
+        steps = as_count(steps, "steps")
+        study = evolve(study, extensions=(*study.extensions, steps))
+    groups = plan(study)
+    for group in groups if steps is not None else ():
+        name, horizon = group.recipe.spec.name, max((group.points[0].steps, *before.extensions))
+        if steps < horizon:
+            raise Error(f"{name} runs for {horizon:,} steps, and resuming can only add to them")
+        if steps > horizon and group.recipe.program.reads_horizon:
+            raise Error(
+                f"cannot extend {name}: it reads `T`, so its first {horizon:,} steps would differ in a longer run",
+                hint=f"start a new study with --steps {steps}; adding seeds is possible",
+            )
+    ledgers = [Ledger(study, group) for group in groups]
+    if (folder / _STATE).exists():
+        _read_state(folder, ledgers)
+    return study, ledgers
+
+
+def _read_study(folder: Path, allow_python: bool) -> Study:
     manifest = read_manifest(folder)
     with _reading(folder):
         if manifest["sadsl"] != version("sadsl"):
@@ -170,9 +193,7 @@ def write_state(folder: Path, ledgers: Sequence[Ledger]) -> None:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
-def read_state(folder: Path, ledgers: Sequence[Ledger]) -> None:
-    if not (folder / _STATE).exists():
-        return
+def _read_state(folder: Path, ledgers: Sequence[Ledger]) -> None:
     with _reading(folder / _STATE), (folder / _STATE).open("rb") as file, np.load(file) as saved:
         arrays: list[dict[str, Any]] = [{} for _ in ledgers]
         for key in saved.files:

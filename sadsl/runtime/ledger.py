@@ -25,7 +25,7 @@ class Ledger:
     """Each array starts with `(point, seed)`. A run at step `t` has recorded every checkpoint up to `t`."""
 
     def __init__(self, study: Study, group: Group) -> None:
-        self.group, self.seed = group, study.seed
+        self.group, self.seed, self.pace = group, study.seed, Pace()
         self.shape = (len(group.points), study.seeds)
         self.reasons: dict[int, str] = {}
         self.arrays: dict[str, NDArray[Any]] = {
@@ -53,12 +53,12 @@ class Ledger:
         for key, saved in arrays.items():
             self._array(key, saved.shape[2:])[tuple(map(slice, saved.shape))] = saved
 
-    def steps_left(self, rows: Rows | tuple[()] = ()) -> NDArray[np.int64]:
-        left = self.group.recipe.steps - np.maximum(self.arrays["t"][rows], 0)
-        return np.where(self.arrays["failed_at"][rows] < 0, left, 0)
+    def steps_left(self, rows: Rows) -> int:
+        going = self.arrays["t"][rows][self.arrays["failed_at"][rows] < 0]
+        return sum(self.group.recipe.steps - max(t, 0) for t in going.tolist())
 
-    def unfinished(self, rows: Rows | tuple[()] = ()) -> NDArray[np.bool_]:
-        return np.asarray((self.steps_left(rows) > 0) | (self.arrays["t"][rows] == NOT_BEGUN))
+    def unfinished(self) -> NDArray[np.bool_]:
+        return np.asarray((self.arrays["t"] < self.group.recipe.steps) & (self.arrays["failed_at"] < 0))
 
     def blocks(self, wanted: int) -> Iterator[Rows]:
         """The unfinished runs, in at least `wanted` blocks where that does not leave vectors nearly empty."""
@@ -68,15 +68,13 @@ class Ledger:
             width //= 2
         for step in np.unique(t[unfinished]):
             points, seeds = np.nonzero(unfinished & (t == step))
-            # A param that is the same in every lane is cheaper, so points share a block only to fill it.
             parts = np.split(np.arange(len(points)), np.flatnonzero(np.diff(points)) + 1)
-            if sum(_lanes(len(part), width) for part in parts) > 1.25 * _lanes(len(points), width):
-                parts = [np.arange(len(points))]
-            for part in parts:
-                for block in np.array_split(part, -(-len(part) // _best_width(len(part), width))):
+            # A param that is the same in every lane is cheaper, so points share a block only to fill it.
+            for part in parts if 2 * len(points) >= width * len(parts) else [np.arange(len(points))]:
+                for block in np.array_split(part, -(-len(part) // width)):
                     yield points[block], seeds[block]
 
-    def task(self, rows: Rows, pace: Pace, seconds: float) -> Task:
+    def task(self, rows: Rows, seconds: float) -> Task:
         group, t = self.group, int(self.arrays["t"][rows][0])
         state = None
         if t != NOT_BEGUN:
@@ -84,7 +82,7 @@ class Ledger:
             state = State(t, values, self.arrays["failed_at"][rows], self.arrays["fault"][rows])
         params = {name: values[rows[0]] for name, values in group.varying.items()}
         ahead = group.checkpoints[np.searchsorted(group.checkpoints, t, "right") :]
-        return Task(group.recipe, self.seed, rows[1].tolist(), params, state, ahead, pace, seconds)
+        return Task(group.recipe, self.seed, rows[1].tolist(), params, state, ahead, self.pace, seconds)
 
     def record(self, rows: Rows, piece: Piece) -> None:
         """Recording a piece twice is harmless, which is what makes an interrupt in here safe."""
@@ -96,20 +94,7 @@ class Ledger:
             for name, values in section.items():
                 self._array(f"{kind}.{name}", values.shape[1:])[rows] = values
         self.reasons |= piece.reasons
+        self.pace = piece.pace
         self.arrays["failed_at"][rows] = state.failed_at
         self.arrays["fault"][rows] = state.fault
         self.arrays["t"][rows] = state.t
-
-
-def _padded(runs: int, width: int) -> int:
-    return -(-runs // width) * width
-
-
-def _best_width(runs: int, width: int) -> int:
-    """Half the width, where that leaves many fewer lanes empty."""
-    half = max(width // 2, 1)
-    return half if half > _NARROWEST_SPLIT and _padded(runs, half) < 0.85 * _padded(runs, width) else width
-
-
-def _lanes(runs: int, width: int) -> int:
-    return _padded(runs, _best_width(runs, width))

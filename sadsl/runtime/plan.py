@@ -60,7 +60,7 @@ def plan(study: Study) -> list[Group]:
 
 def _points(study: Study, index: int) -> Iterator[Point]:
     spec = study.specs[index]
-    names = compiler.settings(spec).params
+    names = compiler.settings(spec, {}, study.env).params
     choices: list[Iterable[int | slice]] = [
         range(len(values)) if name in names or name == "steps" else [slice(None)]
         for name, values in study.sweeps.items()
@@ -69,7 +69,7 @@ def _points(study: Study, index: int) -> Iterator[Point]:
         pairs = zip(study.sweeps.items(), cell, strict=True)
         chosen = {name: values[i] for (name, values), i in pairs if isinstance(i, int)}
         params = params_of(names, study.params | chosen)
-        own = compiler.settings(spec, params)
+        own = compiler.settings(spec, params, study.env)
         steps = next(s for s in (chosen.get("steps"), study.steps, own.steps, DEFAULT_STEPS) if s is not None)
         yield Point((index, *cell), params, int(steps), study.every or own.every)
 

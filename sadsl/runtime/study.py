@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -63,7 +64,8 @@ def make_study(
             raise Error("steps is given twice, by itself and as a param")
         given["steps"] = steps
 
-    declared = [compiler.settings(spec) for spec in specs]
+    env = os.fspath(env) if isinstance(env, os.PathLike) else env
+    declared = [compiler.settings(spec, {}, env) for spec in specs]
     known = {"steps", *(name for settings in declared for name in settings.params)}
     tables = {name for spec in specs for name in _tables(spec)}
     fixed: dict[str, Value] = {}
@@ -80,7 +82,7 @@ def make_study(
             fixed[name] = value
 
     own = [
-        compiler.settings(spec, params_of(settings.params, fixed))
+        compiler.settings(spec, params_of(settings.params, fixed), env)
         for spec, settings in zip(specs, declared, strict=True)
     ]
     sweeps = _merge_sweeps(specs, own, fixed, swept)
@@ -91,7 +93,7 @@ def make_study(
         tuple(specs),
         fixed,
         sweeps,
-        os.fspath(env) if isinstance(env, os.PathLike) else env,
+        env,
         None if horizon is None else as_count(horizon, "steps"),
         as_count(seeds, "seeds", least=1),
         as_count(seed, "seed", most=MAX_SEED),
@@ -102,6 +104,11 @@ def make_study(
 def params_of(names: Sequence[str], values: Mapping[str, Value]) -> dict[str, Value]:
     """The part of `values` for a spec that has the params `names`."""
     return {name: value for name, value in values.items() if name in names and name != "steps"}
+
+
+def digests(spec: Spec) -> dict[str, str]:
+    """The SHA-256 of each file that a spec has read."""
+    return {path: hashlib.sha256(content).hexdigest() for path, content in spec.files.items()}
 
 
 def spacing(every: Any) -> int | compiler.LogSpaced | None:

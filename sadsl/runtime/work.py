@@ -8,11 +8,9 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
 import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from sadsl import compiler
 from sadsl.backend.block import Block, State
@@ -45,6 +43,8 @@ class Recipe:
 
     @cached_property
     def _payload(self) -> bytes:
+        import cloudpickle
+
         return bytes(cloudpickle.dumps((self.spec, self.params, self.env, self.steps)))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -120,10 +120,3 @@ def advance(task: Task, carry_on: Callable[[int], bool] = lambda t: True) -> Pie
     tracks = {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]} if parts else {}
     faults = set(state.fault[state.failed_at >= 0].tolist())
     return Piece(state, tracks, optima, {fault: str(block.reason(fault)) for fault in faults}, pace)
-
-
-def single_threaded_blas() -> Any:
-    """Blocks already fill the cores, and the bits of a threaded BLAS depend on its thread count."""
-    import scipy.linalg  # noqa: F401  # The limit reaches only loaded libraries, and numba loads this one later.
-
-    return threadpool_limits(1, user_api="blas")
