@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sadsl.diagnostics import Error, SadslWarning
 from sadsl.frontend import loader
 from sadsl.frontend.loader import Spec
+from sadsl.report.options import Options, as_range
 from sadsl.report.progress import showing
 from sadsl.runtime.storage import read_results, replacing
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
     from sadsl.envs.mdp import MDP
     from sadsl.results import Results
+    from sadsl.runtime.study import Study
 
 Location = str | os.PathLike[str]
 SpecLike = Location | Spec
@@ -59,8 +61,11 @@ def run(
     """
     specs = load_specs(spec, python)
     check_outputs(csv, plot, specs, out)
-    request = {"params": params, "env": env, "steps": steps, "seeds": seeds, "seed": seed, "every": every}
-    return _deliver(run_study(specs, request, threads, scheduler, out, progress), csv, plot)
+
+    from sadsl.runtime.study import make_study
+
+    study = make_study(specs, params, env, steps, seeds, seed, every)
+    return _deliver(run_study(study, threads, scheduler, out, progress), csv, plot)
 
 
 def resume(
@@ -87,7 +92,6 @@ def load(folder: Location) -> xarray.Dataset:
 
 def summary(data: xarray.Dataset | Location, *, fit: tuple[float, float] | None = None) -> dict[str, Any]:
     """What `sadsl run --json` prints: final means, intervals, failures, and slopes over the steps `fit`."""
-    from sadsl.report.rates import as_range
     from sadsl.report.summary import summarise
 
     return summarise(_results(data), as_range(fit))
@@ -98,26 +102,23 @@ def plot(
     track: str | Sequence[str] | None = None,
     *,
     out: Location | None = None,
-    **options: Any,
+    x: str | None = None,
+    color: str | None = None,
+    band: str = "se",
+    loglog: bool | None = None,
+    logy: bool = False,
+    distribution: bool = False,
+    fit: tuple[float, float] | None = None,
 ) -> Figure:
     """A matplotlib figure of datasets or run folders, also saved to `out` if that is given.
 
-    The options are those of `sadsl plot`: `x`, `color`, `band`, `loglog`, `logy`, `distribution` and `fit`.
+    The keywords are the flags of `sadsl plot`.
     """
-    from matplotlib import pyplot
-
-    from sadsl.report.plots import Options, draw
-
     check_outputs(None, out)
+    options = Options(track, x, color, band, loglog, logy, distribution, fit)
     sources = data if isinstance(data, list | tuple) else [data]
-    names = [Path(s).resolve().name if isinstance(s, str | os.PathLike) else None for s in sources]
-    tracks = () if track is None else (track,) if isinstance(track, str) else tuple(track)
-    studies = list(zip(names, map(_results, sources), strict=True))
-    # A figure that pyplot knows can be shown, but stays open until it is closed.
-    figure = draw(studies, Options.of(tracks=tracks, **options), None if out else pyplot.figure)
-    if out is not None:
-        _save_figure(figure, Path(out))
-    return figure
+    studies = [(Path(s).resolve().name if isinstance(s, str | os.PathLike) else None, _results(s)) for s in sources]
+    return _figure(studies, options, out)
 
 
 def load_specs(specs: SpecLike | Sequence[SpecLike], python: bool) -> list[Spec]:
@@ -151,20 +152,11 @@ def check_outputs(
             raise Error(f"cannot write {path}: permission denied")
 
 
-def run_study(
-    specs: Sequence[Spec],
-    request: Mapping[str, Any],
-    threads: Any,
-    scheduler: Any,
-    out: Location | None,
-    progress: ProgressOption,
-) -> Results:
+def run_study(study: Study, threads: Any, scheduler: Any, out: Location | None, progress: ProgressOption) -> Results:
     from sadsl.runtime import driver, engines
-    from sadsl.runtime.study import make_study
 
-    study, engine = make_study(specs, **request), engines.open_engine(threads, scheduler)
     with showing(progress) as report:
-        return driver.start(study, engine, report, None if out is None else Path(out))
+        return driver.start(study, engines.open_engine(threads, scheduler), report, None if out is None else Path(out))
 
 
 def resume_study(
@@ -176,30 +168,35 @@ def resume_study(
         return driver.resume(Path(folder), steps, seeds, python, engines.open_engine(threads, scheduler), report)
 
 
-def write_outputs(results: Results, csv: Location | None, figure: Location | None) -> None:
+def write_outputs(results: Results, csv: Location | None, figure: Location | None, options: Options) -> None:
     if csv is not None:
         from sadsl.report.tidy import write_csv
 
         with replacing(Path(csv)) as file:
             write_csv(file, results)
     if figure is not None:
-        from sadsl.report.plots import Options, draw
-
-        _save_figure(draw([(None, results)], Options()), Path(figure))
+        _figure([(None, results)], options, figure)
 
 
-def _save_figure(figure: Figure, path: Path) -> None:
-    from sadsl.report.plots import save
+def _figure(studies: Sequence[tuple[str | None, Results]], options: Options, out: Location | None) -> Figure:
+    from sadsl.report.plots import draw, save
 
-    with replacing(path) as file:
-        save(figure, file, path.suffix.lower()[1:])
+    if out is None:
+        # A figure that pyplot knows can be shown, but stays open until it is closed.
+        from matplotlib import pyplot
+
+        return draw(studies, options, pyplot.figure)
+    figure = draw(studies, options)
+    with replacing(Path(out)) as file:
+        save(figure, file, Path(out).suffix.lower()[1:])
+    return figure
 
 
 def _deliver(results: Results, csv: Location | None, figure: Location | None) -> xarray.Dataset:
     from sadsl.report.summary import failure_report
 
     try:
-        write_outputs(results, csv, figure)
+        write_outputs(results, csv, figure, Options())
     except Error as error:
         # Raising would throw away the results.
         warnings.warn(str(error), SadslWarning, stacklevel=3)

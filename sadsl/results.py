@@ -33,7 +33,7 @@ class Results:
 
     @property
     def tracks(self) -> dict[str, Variable]:
-        return {name: v for name, v in self.variables.items() if v.attrs.get("role") == "track"}
+        return {name: v for name, v in self.variables.items() if v.attrs.get("role") == "track" or "step" in v.dims}
 
     def to_dataset(self) -> xarray.Dataset:
         import xarray

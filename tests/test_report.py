@@ -10,7 +10,8 @@ from scipy import stats
 import sadsl
 from sadsl.report import summary
 from sadsl.report.curves import estimate
-from sadsl.report.plots import Options, draw, save
+from sadsl.report.options import Options
+from sadsl.report.plots import draw, save
 from sadsl.report.progress import Meter
 from sadsl.report.rates import measure
 from sadsl.report.summary import table
@@ -25,7 +26,7 @@ def one_to_ten(**options):
 
 
 def figure(results, **options):
-    drawn = draw([(None, results)], Options.of(**options))
+    drawn = draw([(None, results)], Options(**options))
     drawn.draw_without_rendering()
     return drawn
 
@@ -176,7 +177,7 @@ def test_labels_stay_text_in_every_format():
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"track": "j"}, "did you mean `J`"), ({"x": "k"}, "no sweep"), ({"band": "sd"}, "no band"),
-     ({"colour": "n"}, "`color`"), ({"fit": (5, 1)}, "fit must be"), ({"out": "a.jpg"}, "format")],
+     ({"x": "n", "color": "n"}, "differ"), ({"fit": (5, 1)}, "fit must be"), ({"out": "a.jpg"}, "format")],
 )  # fmt: skip
 def test_bad_plot_options(grid, options, message):
     with pytest.raises(sadsl.Error, match=message):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sadsl.cli.common import FAILED, Env, Json, NoPython, Set, flag, print_json, read_params, read_value, tell, write
+from sadsl.diagnostics import Error
 
 if TYPE_CHECKING:
-    from sadsl.report.rates import Range
+    from sadsl.report.options import Options
     from sadsl.results import Results
 
 _TABLE_STYLES = {
@@ -28,10 +29,22 @@ Plot = Annotated[Path | None, flag("--plot", metavar="FILE", help="Draw the trac
 Fit = Annotated[
     str | None, flag("--fit", metavar="A,B", help="Fit slopes from step A to step B; by default the last two decades.")
 ]
+Tracks = Annotated[list[str] | None, flag("--track", metavar="NAME", help="Draw this track, not every scalar one.")]
+X = Annotated[str | None, flag("--x", metavar="PARAM", help="Draw final values against a swept param.")]
+Color = Annotated[
+    str | None, flag("--color", metavar="PARAM", help="Colour by this sweep or `spec`; others make panels.")
+]
+Band = Annotated[str, flag("--band", metavar="KIND", help="se (standard error; default), t (95%), quantile or none.")]
+LogLog = Annotated[
+    bool | None,
+    typer.Option("--loglog/--linear", help="Log axes with slopes; the default if checkpoints are log-spaced."),
+]
+LogY = Annotated[bool, typer.Option("--logy", help="A log axis for the values only.")]
+Distribution = Annotated[bool, typer.Option("--distribution", help="Draw every seed's final value.")]
 
 
 def run(
-    specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help="A .sa file, or a name from `sadsl list`.")],
+    specs: Annotated[list[str], typer.Argument(metavar="SPEC", help="A .sa file, or a name from `sadsl list`.")],
     assignments: Set = None,
     env: Env = None,
     steps: Annotated[str | None, flag("--steps", metavar="N", help="Steps a run, such as 2e6; several sweep.")] = None,
@@ -45,6 +58,13 @@ def run(
     out: Annotated[Path | None, flag("--out", metavar="DIR", help="A new folder, to resume or plot from.")] = None,
     csv: Csv = None,
     plot: Plot = None,
+    tracks: Tracks = None,
+    x: X = None,
+    color: Color = None,
+    band: Band = "se",
+    loglog: LogLog = None,
+    logy: LogY = False,
+    distribution: Distribution = False,
     fit: Fit = None,
     json: Json = False,
     no_python: NoPython = False,
@@ -58,18 +78,23 @@ def run(
     Examples:
       sadsl run mine.sa --steps 1e5 --seeds 30
       sadsl run mine.sa --set 'c=logspace(1e-3, 1, 13)' --out study
-      sadsl run mine.sa other.sa --set n=6,7 --plot both.pdf
+      sadsl run mine.sa other.sa --set n=6,7 --plot both.pdf --track gap --logy
     """
     from sadsl import api
 
     loaded = api.load_specs(specs, not no_python)
     api.check_outputs(csv, plot, loaded, out)
-    counts = {"steps": steps, "seeds": seeds, "seed": seed}
-    request = {name: read_value(text, f"--{name}") for name, text in counts.items()}
-    request |= {"params": read_params(assignments), "env": env, "every": every}
-    span = _range(fit)
-    results = api.run_study(loaded, request, read_value(threads, "--threads"), scheduler, out, True)
-    _report(results, span, json, csv, plot)
+
+    from sadsl.report.options import Options
+    from sadsl.runtime.study import make_study
+
+    counts = read_value(steps, "--steps"), read_value(seeds, "--seeds"), read_value(seed, "--seed")
+    study = make_study(loaded, read_params(assignments), env, *counts, every)
+    options = Options(tracks, x, color, band, loglog, logy, distribution, read_value(fit, "--fit"))
+    if plot is None and options != Options(fit=options.fit):
+        raise Error("the flags for drawing need a file to draw to", hint="add --plot FILE")
+    options.check([name for spec in loaded for name in spec.section("track")], list(study.sweeps))
+    _report(api.run_study(study, read_value(threads, "--threads"), scheduler, out, True), options, json, csv, plot)
 
 
 def resume(
@@ -94,28 +119,23 @@ def resume(
       sadsl resume study --steps 1e7 --seeds 100
     """
     from sadsl import api
+    from sadsl.report.options import Options
 
     api.check_outputs(csv, plot)
-    span = _range(fit)
+    options = Options(fit=read_value(fit, "--fit"))
     counts = read_value(steps, "--steps"), read_value(seeds, "--seeds"), read_value(threads, "--threads")
-    _report(api.resume_study(folder, *counts, scheduler, not no_python, True), span, json, csv, plot)
+    _report(api.resume_study(folder, *counts, scheduler, not no_python, True), options, json, csv, plot)
 
 
 def plot(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders made by `sadsl run --out`.")],
-    tracks: Annotated[
-        list[str] | None, flag("--track", metavar="NAME", help="A track to draw; every scalar one by default.")
-    ] = None,
-    x: Annotated[str | None, flag("--x", metavar="PARAM", help="Draw final values against a swept param.")] = None,
-    color: Annotated[
-        str | None, flag("--color", metavar="PARAM", help="The sweep, or `spec`, to colour by; others make panels.")
-    ] = None,
-    band: Annotated[
-        str, flag("--band", metavar="KIND", help="se: a standard error (default); t: 95% Student t; quantile; none.")
-    ] = "se",
-    loglog: Annotated[bool, typer.Option("--loglog", help="Log axes, with fitted and predicted slopes.")] = False,
-    logy: Annotated[bool, typer.Option("--logy", help="A log axis for the values only.")] = False,
-    distribution: Annotated[bool, typer.Option("--distribution", help="Show every seed's final value.")] = False,
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR", help="Folders made by `sadsl run --out`.")],
+    tracks: Tracks = None,
+    x: X = None,
+    color: Color = None,
+    band: Band = "se",
+    loglog: LogLog = None,
+    logy: LogY = False,
+    distribution: Distribution = False,
     fit: Fit = None,
     output: Annotated[
         Path | None, flag("-o", "--output", metavar="FILE", help="A .png, .pdf or .svg file; DIR/plot.png by default.")
@@ -132,31 +152,25 @@ def plot(
     from sadsl import api
 
     target = output or folders[0] / "plot.png"
-    options = {"x": x, "color": color, "band": band, "loglog": loglog, "logy": logy, "distribution": distribution}
-    api.plot(folders, tracks, out=target, fit=_range(fit), **options)
+    style: dict[str, Any] = {"band": band, "loglog": loglog, "logy": logy, "distribution": distribution}
+    api.plot(folders, tracks, out=target, x=x, color=color, fit=read_value(fit, "--fit"), **style)
     tell(f"wrote {target}")
 
 
-def _range(fit: str | None) -> Range | None:
-    from sadsl.report.rates import as_range
-
-    return as_range(read_value(fit, "--fit"))
-
-
-def _report(results: Results, fit: Range | None, json: bool, csv: Path | None, figure: Path | None) -> None:
+def _report(results: Results, options: Options, json: bool, csv: Path | None, figure: Path | None) -> None:
     from sadsl import api
     from sadsl.report import summary
 
     failures = summary.failure_report(results)
     try:
         if json:
-            print_json(summary.summarise(results, fit))
+            print_json(summary.summarise(results, options.fit))
         else:
-            write(summary.table(results, fit, sys.stdout.encoding.lower().startswith("utf")), _TABLE_STYLES)
+            write(summary.table(results, options.fit, sys.stdout.encoding.lower().startswith("utf")), _TABLE_STYLES)
         if failures:
             tell(failures)
     finally:
         # Even if standard output is a pipe that has closed.
-        api.write_outputs(results, csv, figure)
+        api.write_outputs(results, csv, figure, options)
     if failures:
         raise typer.Exit(FAILED)

@@ -11,14 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from sadsl.report.curves import Floats, estimate
-from sadsl.report.rates import Range, measure
+from sadsl.report.options import Range
+from sadsl.report.rates import measure
 
-BANDS = {
-    "se": "mean ± standard error",
-    "t": "mean and 95% Student t interval",
-    "quantile": "median and 10% to 90% of runs",
-    "none": "mean",
-}
 GREY = "0.3"
 OPTIMUM_LINE: dict[str, Any] = {"linestyle": ":", "linewidth": 1}
 FAILURE_MARK: dict[str, Any] = {"marker": "x", "linestyle": "none", "markersize": 5, "clip_on": False}

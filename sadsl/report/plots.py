@@ -10,24 +10,15 @@ from typing import IO, Any
 
 import matplotlib
 import numpy as np
-from attrs import evolve, fields_dict, frozen
+from attrs import evolve
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sadsl.diagnostics import Error, suggest
-from sadsl.report.curves import Curve, curves, describe, label
-from sadsl.report.panels import (
-    BANDS,
-    FAILURE_MARK,
-    GREY,
-    OPTIMUM_LINE,
-    Series,
-    draw_distributions,
-    draw_lines,
-    draw_slopes,
-)
-from sadsl.report.rates import Range, as_range
+from sadsl.diagnostics import Error
+from sadsl.report.curves import Curve, Floats, curves, describe, estimate, label
+from sadsl.report.options import BANDS, Options, choose
+from sadsl.report.panels import FAILURE_MARK, GREY, OPTIMUM_LINE, Series, draw_distributions, draw_lines, draw_slopes
 from sadsl.results import Results
 
 MAX_PANELS = 60
@@ -51,36 +42,6 @@ _STYLE: Any = {
 # Fonts that publishers accept, and files that are the same each time.
 _SAVING: Any = {"pdf.fonttype": 42, "svg.hashsalt": "sadsl"}
 _UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
-
-
-@frozen
-class Options:
-    tracks: tuple[str, ...] = ()
-    x: str | None = None
-    color: str | None = None
-    band: str = "se"
-    loglog: bool = False
-    logy: bool = False
-    distribution: bool = False
-    fit: Range | None = None
-
-    @classmethod
-    def of(cls, **given: Any) -> Options:
-        for name in given:
-            _choose(name, list(fields_dict(cls)), "plot option")
-        given["fit"] = as_range(given.get("fit"))
-        options = cls(**given)
-        _choose(options.band, list(BANDS), "band")
-        if options.distribution and options.x and options.color not in (None, options.x):
-            raise Error("a distribution has one box a colour, so x and color must be the same")
-        return evolve(options, x=None, color=options.x or options.color) if options.distribution else options
-
-
-def _choose(name: str, known: Sequence[str], what: str) -> str:
-    if name not in known:
-        listing = f"choose from {', '.join(known)}" if known else None
-        raise Error(f"there is no {what} `{name}`", hint=suggest(str(name), known) or listing)
-    return name
 
 
 def _text(text: str) -> str:
@@ -109,7 +70,7 @@ def _gather(studies: Sequence[tuple[str | None, Results]], tracks: tuple[str, ..
         raise Error("there is nothing to plot: the spec has no `track`")
     scalar = list(dict.fromkeys(curve.track for curve in joined if curve.values.ndim == 2))
     chosen = []
-    for track in dict.fromkeys([_choose(name, available, "track") for name in tracks] or scalar or available):
+    for track in dict.fromkeys([choose(name, available, "track") for name in tracks] or scalar or available):
         for curve in (curve for curve in joined if curve.track == track):
             if (size := math.prod(curve.values.shape[2:])) > _MOST_ENTRIES:
                 raise Error(f"`{track}` has {size:,} entries, too many to plot", hint="track a summary, such as a norm")
@@ -148,15 +109,17 @@ def draw(
 ) -> Figure:
     """A colour for each value of one sweep, and a panel for each track and each value of the others."""
     chosen = _gather(studies, options.tracks)
+    if options.distribution:
+        options = evolve(options, x=None, color=options.x or options.color)
     levels: dict[str, dict[Any, None]] = defaultdict(dict)
     for curve in chosen:
         for dim, value in curve.where.items():
             levels[dim][value] = None
-    x = options.x and _choose(options.x, list(levels), "sweep")
+    x = options.x and choose(options.x, list(levels), "sweep")
     dims = [dim for dim in levels if dim != x and (dim != "spec" or len(levels[dim]) > 1)]
     varied = [dim for dim in dims if len(levels[dim]) > 1]
     color = "spec" if "spec" in varied and len(varied) <= 2 else varied[-1] if varied else None
-    color = _choose(options.color, dims, "sweep to colour by") if options.color else color
+    color = choose(options.color, dims, "sweep to colour by") if options.color else color
     dims = [dim for dim in dims if dim != color]
 
     tracks = list(dict.fromkeys(curve.track for curve in chosen))
@@ -205,23 +168,29 @@ def _panel(
     for value, own in by_color.items():
         style = "" if value is None else _text(label(value)), colors.get(value, GREY if colors else _PALETTE[0])
         series.append(_over_param(own, options.x, places, *style) if options.x else _over_steps(own[0], *style))
-    if options.loglog or options.logy:
-        axes.set_yscale("log")
     if options.distribution:
-        axes.set_xlabel(_text(color or ""))
+        axes.set(xlabel=_text(color or ""), yscale="log" if options.loglog or options.logy else "linear")
         return draw_distributions(axes, series)
-    positive = not named and all(place > 0 for place in places.values())
-    if options.loglog and not positive:
+    if options.loglog and (named or any(place <= 0 for place in places.values())):
         raise Error(f"`{options.x}` has values that a log axis cannot show", hint="use --logy")
-    if options.loglog or (positive and len(ticks) > 2 and max(ticks) >= 30 * min(ticks) and _geometric(ticks)):
-        axes.set_xscale("log")
-    elif named or 0 < len(ticks) <= 5:
+    spread = np.array(list(places.values())) if ticks else series[0].x[series[0].x > 0]
+    log_x = options.loglog or (options.loglog is None and not named and _geometric(spread))
+    loglog = options.loglog or (log_x and not ticks and all(map(_spans_a_decade, series)))
+    axes.set(xlabel=_text(options.x or "step"), xscale="log" if log_x else "linear")
+    if loglog or options.logy:
+        axes.set_yscale("log")
+    if named or (not log_x and 0 < len(ticks) <= 5):
         axes.set_xticks(list(places.values()), [_text(label(tick)) for tick in ticks])
-    axes.set_xlabel(_text(options.x or "step"))
     notes = draw_lines(axes, series, options.band, dots=bool(options.x))
-    if options.loglog:
+    if loglog:
         draw_slopes(axes, series, options.fit or ((min(ticks), max(ticks)) if ticks else None))
     return notes
+
+
+def _spans_a_decade(series: Series) -> bool:
+    mean = estimate(series.kept[:, series.x > 0]).mean
+    mean = mean[~np.isnan(mean)]
+    return bool(len(mean) and 0 < mean.min() <= mean.max() / 10)
 
 
 def _title(axes: Axes, title: str, shown: list[Curve], omissions: set[str]) -> None:
@@ -235,8 +204,10 @@ def _title(axes: Axes, title: str, shown: list[Curve], omissions: set[str]) -> N
     axes.set_title("\n".join(notes), loc="right", color="#b2182b", fontsize="small")
 
 
-def _geometric(values: list[float]) -> bool:
-    """Whether the values are more evenly spread on a log axis than on a linear one."""
+def _geometric(values: Floats) -> bool:
+    """Whether the values cover a wide range, and more evenly on a log axis than on a linear one."""
+    if len(values) < 3 or not 0 < values.min() <= values.max() / 30:
+        return False
     gaps = [np.diff(np.sort(v)) for v in (np.log(values), values)]
     return bool(gaps[0].std() / gaps[0].mean() < gaps[1].std() / gaps[1].mean())
 

@@ -8,10 +8,8 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
-from sadsl.diagnostics import Error
 from sadsl.report.curves import Floats, t_quantile
-
-Range = tuple[float, float]
+from sadsl.report.options import Range
 
 DEFAULT_DECADES = 2
 _LEAST_POINTS = 4
@@ -34,18 +32,6 @@ class Rate:
     intercept: float = np.nan
     half_width: float = np.nan
     objection: str | None = None
-
-
-def as_range(fit: Any) -> Range | None:
-    if fit is None:
-        return None
-    try:
-        start, stop = map(float, fit)
-    except (TypeError, ValueError):
-        start = stop = np.nan
-    if not 0 < start < stop:
-        raise Error(f"fit must be two steps, as in 1e4,1e6, with 0 < first < second, not {fit!r}")
-    return start, stop
 
 
 def measure(x: NDArray[Any], values: Floats, fit: Range | None = None) -> Rate | None:

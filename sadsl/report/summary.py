@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from sadsl.report.curves import Curve, Floats, at, curves, describe, estimate, label, points
-from sadsl.report.rates import Range, Rate, measure
+from sadsl.report.options import Range
+from sadsl.report.rates import Rate, measure
 from sadsl.results import Results
 
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_WIDTH = 12
+_WIDEST_COLUMN = 44
 _MOST_ROWS = 400
 _MOST_ENTRIES = 8
 _MOST_FAILURES = 5
@@ -138,7 +140,7 @@ def _rows(results: Results, fit: Range | None) -> Iterator[tuple[list[str], dict
 
 def aligned(rows: Sequence[Sequence[str]], right: int | None = None) -> str:
     """Columns of text, with the column number `right` flush right. No cell is ever cut short."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
     lines = ([f"{cell:{'>' if i == right else '<'}{widths[i]}}" for i, cell in enumerate(row)] for row in rows)
     return "\n".join("  ".join(cells).rstrip() for cells in lines)
 
