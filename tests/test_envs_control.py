@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sadsl.diagnostics import Error, SadslWarning
 from sadsl.envs import control
-from sadsl.envs.control import optimal_action_values, optimal_gains, optimal_state_values, solve
+from sadsl.envs.control import optimum, solve
 from sadsl.envs.garnet import splitmix
 from sadsl.envs.mdp import MDP
 from sadsl.envs.registry import build_environment
@@ -122,14 +122,14 @@ def test_values_that_do_not_exist_are_reported():
     stay_or_leave = outcomes((0, 0, 0, 1, -1, 0), (0, 1, 0, 1, -5, 1), gamma=1)
     for never_ends in (
         lambda: values(stay_or_leave, np.array([1, 0])),
-        lambda: optimal_state_values(stay_or_leave, np.array([[1.0, 5]]), 1),
-        lambda: optimal_state_values(stay_or_leave, np.array([[1.0, 5]]), 1, 0.1),
+        lambda: optimum(stay_or_leave, np.array([[1.0, 5]]), 0, 1)[0],
+        lambda: optimum(stay_or_leave, np.array([[1.0, 5]]), 0.1, 1)[0],
     ):
         with pytest.warns(SadslWarning, match="never ends"):
             assert np.isnan(never_ends()).all()
     trap = outcomes((0, 0, 1, 1, 0, 0), (0, 1, 0, 1, -5, 1), (1, 0, 1, 1, -1, 0), gamma=1, start=0)
     with pytest.warns(SadslWarning, match="never ends"):
-        assert_allclose(optimal_action_values(trap, trap.mean_reward, 1), [[np.nan, -5], [np.nan, 0]])
+        assert_allclose(optimum(trap, trap.mean_reward, 0, 1)[0], [-5, np.nan])
         assert solve(trap).value == -5
 
 
@@ -158,13 +158,13 @@ def test_random_problems_against_every_policy(large_path, monkeypatch, seeds=ran
         policies = np.eye(3)[np.array(list(itertools.product(range(3), repeat=5)))]
         every = mdp.graph, np.concatenate([weights(mdp, policy) for policy in policies])
         paid = (policies * mdp.mean_reward).sum(axis=2)
-        assert_allclose(optimal_gains(mdp, mdp.mean_reward), limit(*every, paid, False).max(axis=0), atol=1e-10)
+        assert_allclose(optimum(mdp, mdp.mean_reward)[0], limit(*every, paid, False).max(axis=0), atol=1e-10)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SadslWarning)
             # Where only an ending can pay, a policy without a value is never the best.
             for gamma in (0.9, 1) if seed % 3 else (0.9,):
                 best = np.fmax.reduce(discounted(*every, np.full(len(paid), gamma), paid, False))
-                assert_allclose(optimal_state_values(mdp, mdp.mean_reward, gamma), best, atol=1e-10)
+                assert_allclose(optimum(mdp, mdp.mean_reward, 0, gamma)[0], best, atol=1e-10)
 
 
 @pytest.mark.parametrize(("name", "args", "gamma"), [("garnet", [8], 0.9), ("garnet", [600], 0.9), ("chain", [], 1)])
@@ -177,7 +177,7 @@ def test_optimal_values_against_value_iteration(name, args, gamma, entropy):
             len(v), -1
         )
         v = entropy * np.logaddexp.reduce(q / entropy, axis=1) if entropy else q.max(axis=1)
-    assert_allclose(optimal_action_values(mdp, mdp.mean_reward, gamma, entropy), q, rtol=1e-11)
+    assert_allclose(optimum(mdp, mdp.mean_reward, entropy, gamma)[0], v, rtol=1e-11)
 
 
 def test_large_problems_with_known_answers():

@@ -19,6 +19,7 @@ _MAX_ITERATIONS = 2000
 _PATIENCE = 20  # iterations that change the policy but, beyond rounding, no value
 _ROUNDS = 40
 _ROUNDING = 1e-13
+_ALMOST_NEVER = 1e-30  # in place of a probability whose underflow would split a chain into classes
 _NOISE = 1e-10  # of a solve, relative to its largest entry
 
 
@@ -36,36 +37,34 @@ class Solution:
 def solve(mdp: MDP) -> Solution:
     values, policy = _optimal(mdp, mdp.mean_reward, mdp.gamma)
     starts = np.flatnonzero(mdp.start)
-    value, gain = (float(mdp.start[starts] @ x[starts]) for x in (values, optimal_gains(mdp, mdp.mean_reward)))
+    value, gain = (float(mdp.start[starts] @ x[starts]) for x in (values, _optimal_gains(mdp, mdp.mean_reward)[0]))
     return Solution(value, values, policy, gain)
 
 
-def optimal_state_values(mdp: MDP, reward: Floats, gamma: float, entropy: float = 0) -> Floats:
-    """Optimal discounted values, soft ones if `entropy` is positive. One that does not exist is NaN."""
-    reward = np.where(mdp.legal, reward, 0)
-    if gamma < 0 or gamma > 1 or entropy < 0:
-        return _unknown(mdp, "an optimal value needs gamma between 0 and 1, and an entropy weight of at least 0")
-    if not (np.isfinite(reward).all() and np.isfinite(gamma + entropy)):
-        return np.full(mdp.states, np.nan)
-    return _soft_optimal(mdp, reward, gamma, entropy) if entropy else _optimal(mdp, reward, gamma)[0]
+def optimum(mdp: MDP, reward: Floats, entropy: float = 0, gamma: float | None = None) -> tuple[Floats, Floats]:
+    """The best discounted value from each state, or without `gamma` the best gain, and a policy that attains them.
+
+    They are soft if `entropy` is positive. One that does not exist is NaN.
+    """
+    reward, unknown = np.where(mdp.legal, reward, 0), np.full(mdp.legal.shape, np.nan)
+    if not (np.isfinite(reward).all() and np.isfinite(entropy + (gamma or 0))):
+        return unknown[:, 0], unknown
+    if entropy < 0 or not 0 <= (gamma or 0) <= 1:
+        return _unknown(mdp, "an optimum needs gamma between 0 and 1, and an entropy weight of at least 0"), unknown
+    if entropy:
+        return _soft_optimal(mdp, reward, gamma, entropy)
+    values, policy = _optimal_gains(mdp, reward) if gamma is None else _optimal(mdp, reward, gamma)
+    return values, (np.arange(mdp.actions) == policy[:, None]) * 1.0
 
 
-def optimal_action_values(mdp: MDP, reward: Floats, gamma: float, entropy: float = 0) -> Floats:
-    return np.where(mdp.legal, _backup(mdp, reward, gamma, optimal_state_values(mdp, reward, gamma, entropy)), 0)
-
-
-def optimal_gains(mdp: MDP, reward: Floats) -> Floats:
-    """The best average reward from each state of the restarting chain."""
-    if not np.isfinite(reward[mdp.legal]).all():
-        return np.full(mdp.states, np.nan)
-    reward = np.where(mdp.legal, reward, 0)
+def _optimal_gains(mdp: MDP, reward: Floats) -> tuple[Floats, Ints]:
     policy = _greedy(mdp, reward)
     if mdp.states > DENSE:
         policy, _, gain = _sweep(mdp, reward, 1, mdp.start, np.zeros(mdp.states))
         if gain is not None:
-            return np.full(mdp.states, gain)
+            return np.full(mdp.states, gain), policy
         policy = _toward(mdp, mdp.legal & (reward == reward[mdp.legal].max()), policy)
-    return _undiscounted(mdp, mdp.graph, reward, policy)[0]
+    return _undiscounted(mdp, mdp.graph, reward, policy)
 
 
 @np.errstate(all="ignore")  # an overflow is reported as a value that could not be computed
@@ -200,24 +199,33 @@ def _compare(new: Floats, old: Floats, slack: float = 0) -> Floats:
     return np.asarray(np.where(np.abs(lead) > _NOISE * np.abs(old[0]).max(), lead, difference))
 
 
-def _soft_optimal(mdp: MDP, reward: Floats, gamma: float, entropy: float) -> Floats:
+def _soft_optimal(mdp: MDP, reward: Floats, gamma: float | None, entropy: float) -> tuple[Floats, Floats]:
     logits, values, previous = np.where(mdp.legal, 0, -np.inf), np.full(mdp.states, np.inf), np.inf
     for _ in range(_MAX_ITERATIONS):
         log_policy = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
-        policy = np.exp(log_policy)
-        paid = (policy * (reward - entropy * np.where(policy > 0, log_policy, 0))).sum(axis=1)
-        weights = policy.ravel()[mdp.pair] * mdp.probability
-        old, values = values, discounted(mdp.graph, weights[None], np.array([float(gamma)]), paid[None], False).ravel()
+        policy = np.exp(log_policy) + _ALMOST_NEVER * mdp.legal * (gamma is None)
+        paid = (policy * (reward - entropy * np.where(policy > 0, log_policy, 0))).sum(axis=1)[None]
+        chain, old = (mdp.graph, (policy.ravel()[mdp.pair] * mdp.probability)[None]), values
+        if gamma is None:
+            result, values = limit(*chain, paid, False)[0], deviation(*chain, paid, False)[0]
+            q = reward + _mean(mdp, np.append(values, mdp.start @ values)[mdp.graph.target])
+            # Where a move changes the gain, the bias does not rank the actions.
+            moved = np.append(result, mdp.start @ result)[mdp.graph.target] - result[mdp.graph.source]
+            if not np.abs(moved).max() <= 100 * _NOISE * np.abs(paid).max():
+                return _unknown(mdp, "a soft optimal gain needs states that can all reach each other"), policy
+        else:
+            result = values = discounted(*chain, np.array([float(gamma)]), paid, False)[0]
+            q = _backup(mdp, reward, gamma, values)
         known = np.isfinite(values)
         change, scale = (np.abs(x).max(initial=0) for x in (values[known] - old[known], values[known]))
         if change <= _ROUNDING * scale or previous <= change <= 10 * _NOISE * scale:
-            return values
+            return result, policy
         previous = change
-        q = np.where(mdp.legal, _backup(mdp, reward, gamma, values), -np.inf)
+        q = np.where(mdp.legal, q, -np.inf)
         with np.errstate(over="ignore", invalid="ignore"):
             improved = (q - q.max(axis=1, keepdims=True)) / entropy
         logits = np.where(np.isnan(improved).any(axis=1, keepdims=True), logits, improved)
-    return _unknown(mdp, f"soft policy iteration did not settle in {_MAX_ITERATIONS:,} steps")
+    return _unknown(mdp, f"soft policy iteration did not settle in {_MAX_ITERATIONS:,} steps"), policy
 
 
 def _sweep(

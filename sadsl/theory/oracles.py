@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from weakref import WeakKeyDictionary
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -17,15 +17,17 @@ from sadsl.frontend.values import Function, Library, Site, Value, conformed, des
 from sadsl.ir import build, linalg
 from sadsl.ir.arrays import Array, Numeric, call, flatten, parts, scalar, unflatten, with_parts
 from sadsl.ir.build import ZERO, apply
-from sadsl.ir.nodes import Axis, Extern, Floats, Node, Role, Symbol, fresh
+from sadsl.ir.nodes import Extern, Floats, Index, Node, Role, Symbol, fresh
 from sadsl.markov import chains
 from sadsl.theory.rollout import sampled_returns
 
 MAX_STATES_IN_UPDATE = 256
+_ROUNDING = 1e-11  # relative to the largest gain
 
 LIBRARY = Library()
 
-_externs: WeakKeyDictionary[Environment, dict[object, Extern]] = WeakKeyDictionary()
+# One of each, so that equal calls are one node and are solved once.
+_externs: WeakValueDictionary[tuple[Environment, object], Extern] = WeakValueDictionary()
 
 
 def _extern(
@@ -42,7 +44,7 @@ def _extern(
     )
     name = key[0] if isinstance(key, tuple) else str(key)
     made = Extern(name, shape, evaluate, pullback, refusal=refusal if env.S.size > MAX_STATES_IN_UPDATE else None)
-    return _externs.setdefault(env, {}).setdefault(key, made)
+    return _externs.setdefault((env, key), made)
 
 
 def _solved(env: Environment, kind: str, pi: Array, rhs: Array, transpose: bool, gamma: Array | None = None) -> Array:
@@ -75,6 +77,29 @@ def _solved(env: Environment, kind: str, pi: Array, rhs: Array, transpose: bool,
 
     extern = _extern(env, (kind, transpose), (mdp.states,), evaluate, pullback)
     return call(extern, [env.S], pi, rhs, *([gamma] if gamma else []))
+
+
+def _optimal(env: Environment, *settings: Array) -> Array:
+    """The best values for a reward, an entropy weight and a gamma; without the last, the best gains."""
+    mdp = env.mdp
+
+    @functools.lru_cache(maxsize=4)  # the arguments seldom change
+    def solve(reward: bytes, *numbers: float) -> tuple[Floats, Floats]:
+        return control.optimum(mdp, np.frombuffer(reward).reshape(mdp.legal.shape), *numbers)
+
+    def evaluate(part: int, *rows: Floats) -> Floats:
+        return np.stack([solve(reward.tobytes(), *map(float, rest))[part] for reward, *rest in zip(*rows, strict=True)])
+
+    def pullback(arguments: Sequence[Array], values: Array, g: Array) -> Sequence[Array | None]:
+        """The envelope theorem: to first order, the best policy stays the same."""
+        extern = _extern(env, ("an optimal policy", len(settings)), mdp.legal.shape, functools.partial(evaluate, 1))
+        pi, gamma = call(extern, [env.S, env.A], *arguments), arguments[2:]
+        visits = _by_state(_solved(env, "discounted" if gamma else "limit", pi, g, True, *gamma), pi)
+        by_entropy = -pi.map("when", visits * pi.map("log")).reduce("sum")
+        return [visits, by_entropy, *(_weighted(visits, env.expected(values, False)).reduce("sum") for _ in gamma)]
+
+    extern = _extern(env, ("optimum", len(settings)), (mdp.states,), functools.partial(evaluate, 0), pullback)
+    return call(extern, [env.S], *settings)
 
 
 def _by_state(weights: Array, table: Array) -> Array:
@@ -153,26 +178,15 @@ class _Problem:
     def stationary(self, policy: Value) -> Array:
         return _solved(self.env, "limit", self.policy(policy)[0], self.start, True)
 
-    def optimal(self, solver: Callable[..., Floats], axes: Sequence[Axis], *settings: Array) -> Array:
-        mdp = self.env.mdp
-
-        @functools.lru_cache(maxsize=16)  # the arguments seldom change
-        def solve(reward: bytes, *settings: float) -> Floats:
-            table = np.frombuffer(reward).reshape(mdp.states, mdp.actions)
-            valid = np.isfinite(table).all() and np.isfinite(settings).all()
-            return solver(mdp, table, *settings) if valid else np.full(shape, np.nan)
-
-        def evaluate(*rows: Floats) -> Floats:
-            return np.stack([solve(reward.tobytes(), *map(float, rest)) for reward, *rest in zip(*rows, strict=True)])
-
-        shape = tuple(axis.size for axis in axes)
-        return call(_extern(self.env, solver.__name__, shape, evaluate), axes, self.reward, *settings)
+    def differential_values(self, policy: Value) -> Array:
+        gains, bias = (_solved(self.env, kind, *self.policy(policy), False) for kind in ("limit", "deviation"))
+        return self.reward + self.env.expected(bias - gains, restarting=True)
 
     def optimal_state_values(self) -> Array:
-        return self.optimal(control.optimal_state_values, [self.env.S], self.gamma, self.entropy)
+        return _optimal(self.env, self.reward, self.entropy, self.gamma)
 
     def optimal_gain(self) -> Array:
-        return self.from_start(self.optimal(control.optimal_gains, [self.env.S]))
+        return self.from_start(_optimal(self.env, self.reward, self.entropy))
 
 
 def _is_law(p: Array) -> Node:
@@ -266,23 +280,22 @@ def gain(
     """The long-run average reward of a policy."""
     problem = _Problem(site, reward, None, start, entropy)
     result = problem.stationary(pi) @ problem.policy(pi)[1]
-    if entropy is None:
-        site.context.optima[result.body] = problem.optimal_gain().body
+    site.context.optima[result.body] = problem.optimal_gain().body
     return result
 
 
 @LIBRARY
-def optimal_gain(site: Site, *, reward: Value | None = None, start: Array | None = None) -> Value:
+def optimal_gain(
+    site: Site, *, entropy: Node | None = None, reward: Value | None = None, start: Array | None = None
+) -> Value:
     """The best `gain`."""
-    return _Problem(site, reward, start=start).optimal_gain()
+    return _Problem(site, reward, None, start, entropy).optimal_gain()
 
 
 @LIBRARY
 def differential_values(site: Site, pi: Value, *, entropy: Node | None = None, reward: Value | None = None) -> Value:
     """The action values of the average reward, with stationary mean 0."""
-    problem = _Problem(site, reward, entropy=entropy)
-    gains, bias = (_solved(problem.env, kind, *problem.policy(pi), False) for kind in ("limit", "deviation"))
-    return problem.reward + problem.env.expected(bias - gains, restarting=True)
+    return _Problem(site, reward, entropy=entropy).differential_values(pi)
 
 
 @LIBRARY
@@ -300,28 +313,46 @@ def natural_gradient(
     symbols = [symbol for symbol, _ in vars_of(omega, "the second argument of `natural_gradient`")]
     if [Array.of(symbol) for symbol in symbols] != parts(omega):
         raise Error("the second argument of `natural_gradient` must be a whole var")
-    policy = _over_pairs(site, problem.env, pi, "a policy")
+    env, (checked, paid) = problem.env, problem.policy(pi)
+    policy = _over_pairs(site, env, pi, "a policy")
     x, b = (fresh(size) for size in policy.shape)
     scores = derivative(site, apply("log", policy.at(x, b)), symbols)
-    slopes = derivative(site, site.scalar(gain(site, pi, entropy=entropy, reward=reward, start=start), ""), symbols)
-    if scores is None or slopes is None:
+    if scores is None:
         raise Error("this policy does not vary smoothly with the var")
-    weight = apply("mul", problem.stationary(pi).at(x), policy.at(x, b))
+    if derivative(site, (problem.reward + problem.entropy).at(x, b), symbols):
+        raise Error("the reward varies with the var too", hint="hold it constant with `stop(..)`")
 
-    def solved(score: Numeric, slope: Numeric, over: Sequence[Node]) -> Numeric:
+    def centred(q: Array) -> Array:
+        return scalar(apply("sub", q.at(x, b), _weighted(policy.row(x), q.row(x)).reduce("sum").body))
+
+    weight = scalar(problem.stationary(pi).at(x)) * scalar(policy.at(x, b))
+    advantage = centred(problem.differential_values(pi) - policy.map("when", problem.entropy * policy.map("log")))
+    # Before the chain settles, an action can also change which class it ends in.
+    gains = _solved(env, "limit", checked, paid, False)
+    lead = centred(env.expected(gains, restarting=True))
+    lead = (gains.map("abs").reduce("max") * _ROUNDING).map("lt", lead.map("abs")).map("when", lead)
+    steering = lead * scalar(_solved(env, "deviation", checked, problem.start, True).at(x)) * scalar(policy.at(x, b))
+
+    def solved(score: Numeric, over: Sequence[Index]) -> Numeric:
+        """A weighted fit of the advantage. An unweighted one goes first, since weights can be far below rounding."""
         phi = flatten(score)
 
-        def entry(i: Node, j: Node) -> Node:
-            term = apply("when", weight, apply("mul", weight, apply("mul", phi.at(i), phi.at(j))))
-            return build.total(over, term)  # type: ignore[arg-type]
+        def total(factor: Array, terms: Array) -> Array:
+            return Array(terms.axes, build.total(over, factor.map("when", factor * terms).body))
 
-        return unflatten(linalg.pinv(Array.over(phi.axes * 2, entry)) @ flatten(slope), slope)
+        def fitted(weight: Array, slope: Array) -> Array:
+            return linalg.pinv(total(weight, Array.over(phi.axes, lambda i: phi.row(i) * phi))) @ slope
+
+        seen = weight.map("ne", 0)
+        rough = fitted(seen, total(seen, advantage * phi))
+        rest = fitted(weight, total(weight, (advantage - phi @ rough) * phi) + total(steering, phi))
+        return unflatten(rough + rest, score)
 
     first = scores[0].slots[:1]
     if len(scores) == 1 and first and first[0].size == x.size and first[0] in scores[0].body.sparse:
         if all(piece.key is x for piece in build.pieces(scores[0].body, first[0])):  # one Fisher matrix a state
-            return Array.closing(symbols[0].axes[:1], [x], parts(solved(scores[0].row(x), slopes[0].row(x), [b]))[0])
-    return solved(with_parts(omega, scores), with_parts(omega, slopes), [x, b])
+            return Array.closing(symbols[0].axes[:1], [x], parts(solved(scores[0].row(x), [b]))[0])
+    return solved(with_parts(omega, scores), [x, b])
 
 
 @LIBRARY
