@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import graphlib
+import math
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -12,15 +13,15 @@ import numpy as np
 from sadsl.diagnostics import Diagnostic, Error, Span, suggest, warn
 from sadsl.frontend import syntax as s
 from sadsl.frontend.elaborate import AlreadyReported, Elaborator
-from sadsl.frontend.expressions import TooLarge
 from sadsl.frontend.values import Function, Scope, Value
 from sadsl.ir.arrays import Array, Blocks, parts, scalar
-from sadsl.ir.build import apply
-from sadsl.ir.interpreter import Interpreter, constant
-from sadsl.ir.nodes import TIME, Call, Node, Role, Symbol, find, is_static, roles, walk
+from sadsl.ir.build import ONE, apply
+from sadsl.ir.interpreter import MAX_TERMS, Interpreter, constant
+from sadsl.ir.nodes import TIME, Binder, Call, Node, Role, Symbol, TooLarge, budget, find, fresh, is_static, roles, walk
 from sadsl.ir.program import Label, ParamValue, Program, Track
+from sadsl.ir.step import flatten
 
-MAX_NODES = 100_000
+MAX_NODES = 50_000
 MAX_STATE = 2**28  # numbers in one run
 
 _STEP_ROLES = (Role.DRAW, Role.NEXT, Role.HISTORY)
@@ -72,6 +73,8 @@ def assemble(spec: Elaborator, given: Mapping[str, ParamValue], replaced_env: bo
         spec.spans,
     )
     _raise([*_unread(spec, given, used), *_misplaced(program), *_too_large(program), *_infinite_steps(spec, program)])
+    with budget(spec.work):
+        _raise([*_hopeless(program)])
     _warn(spec, program)
     return program
 
@@ -95,7 +98,7 @@ def _check_definition(spec: Elaborator, name: str) -> None:
     parameters = value.definition.parameters if isinstance(value, Function) and name not in spec.used else None
     if isinstance(value, Function) and parameters and all(parameter.index_axis for parameter in parameters):
         axes = [spec.evaluator.axis(parameter.index_axis, Scope()) for parameter in parameters if parameter.index_axis]
-        arguments: list[Value] = [scalar(0, axis) for axis in axes]
+        arguments: list[Value] = [scalar(fresh(axis.size), axis) for axis in axes]
         spec.evaluator.site(value.definition, Scope()).call(value, *arguments)
 
 
@@ -146,7 +149,7 @@ def _misplaced(program: Program) -> Iterator[Diagnostic]:
             yield Diagnostic(f"a track reads the state between steps, so it cannot read {what}", track.span, hint)
     starts = [(program.spans[symbol], array.body) for symbol, array in dynamics.initial.items()]
     for span, node in (*starts, *((draw.span, draw.sample.body) for draw in dynamics.draws.values() if draw.initial)):
-        if what := of_step(node) or (node.symbols & accumulators and "a running sum"):
+        if what := of_step(node) or ("a running sum" if node.symbols & accumulators else None):
             yield Diagnostic(f"an initial value cannot read {what}", span, "to draw one, write `var x ~ ..`")
     try:
         graphlib.TopologicalSorter({symbol: at_start(x.body) for symbol, x in dynamics.initial.items()}).prepare()
@@ -163,13 +166,28 @@ def _misplaced(program: Program) -> Iterator[Diagnostic]:
 
 
 def _too_large(program: Program) -> Iterator[Diagnostic]:
-    roots = [*(node for _, node in _roots(program)), *(track.value.body for track in program.tracks)]
-    if len(walk(roots)) > MAX_NODES:
-        yield Diagnostic(f"with its functions written out, the spec has over {MAX_NODES:,} operations")
+    seen: set[Node] = set()
+    for span, root in _roots(program):
+        nodes = walk([root], lambda node: node not in seen)
+        seen.update(nodes)
+        loops = [node.body.free for node in nodes if isinstance(node, Binder) and not node.sparse]
+        terms = max((math.prod(i.size for i in free if i.label[0] == "bound") for free in loops), default=0)
+        if terms > MAX_TERMS:
+            yield Diagnostic(f"this goes through {terms:,} terms at every step; the limit is {MAX_TERMS:,}", span)
     hidden = [*program.accumulators, *(e for h in program.dynamics.histories.values() for e in h.buffers)]
     for symbol, span in (*program.spans.items(), *((equation.symbol, equation.span) for equation in hidden)):
         if (size := Array.of(symbol).size) > MAX_STATE:
             yield Diagnostic(f"this holds {size:,} numbers in each run; the limit is {MAX_STATE:,}", span)
+
+
+def _hopeless(program: Program) -> Iterator[Diagnostic]:
+    """What shows only when a step is written out: its size, and the checks that every run would fail."""
+    step = flatten(program)
+    roots = [*(x for e in step.equations for x in (e.where, e.value)), *(x.body for x in step.tracks.values())]
+    if len(walk(roots)) > MAX_NODES:
+        yield Diagnostic(f"with its functions written out, the spec has over {MAX_NODES:,} operations")
+    for faults in (step.initial_faults, step.faults, step.track_faults):
+        yield from (step.reasons[number - 1] for number, fails in faults.items() if fails is ONE)
 
 
 def _infinite_steps(spec: Elaborator, program: Program) -> Iterator[Diagnostic]:

@@ -8,15 +8,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sadsl.diagnostics import Diagnostic, Error, warn
+from sadsl.diagnostics import Diagnostic, Error, as_count, warn
 from sadsl.frontend.values import Builtin, Library, Site, Value, as_axis, describe, literal, var_of
 from sadsl.ir import arrays, build, linalg
 from sadsl.ir.arrays import Array, Numeric, blockwise, elementwise, parts, scalar, table, with_parts
 from sadsl.ir.build import apply
 from sadsl.ir.grad import dependents, gradient
-from sadsl.ir.nodes import Axis, Const, Node, Role, Symbol, fresh
+from sadsl.ir.nodes import Axis, Node, Role, Symbol, fresh
 from sadsl.ir.primitives import PRIMITIVES
 from sadsl.ir.program import Projection
+
+MAX_SPACED = 10**6
 
 LIBRARY = Library(inf=scalar(math.inf), PI=scalar(math.pi))
 LIBRARY |= {spelling: scalar(value) for value in (False, True) for spelling in (str(value), str(value).lower())}
@@ -85,8 +87,6 @@ def size(site: Site, x: Value) -> Value:
 @LIBRARY
 def index(site: Site, e: Array, axis: Axis) -> Value:
     """A whole number as an index of the axis. Anything else fails the run."""
-    if isinstance(e.body, Const):
-        return site.index(Array(e.axes, e.body), axis)
     safe = build.within(e.body, axis.size)
     reason = Diagnostic(f"this is not an index of {axis}, which has 0 to {axis.size - 1}", site.span)
     return Array(e.axes, build.check(safe, apply("eq", safe, e.body), reason), axis)
@@ -248,7 +248,10 @@ def load(site: Site, path: str) -> Value:
 @LIBRARY
 def linspace(site: Site, first: float, last: float, count: int) -> Value:
     """Evenly spaced values."""
-    return literal(np.linspace(first, last, count), [Axis("", site.count(scalar(count), "`count`", 1))])
+    axis = Axis("", as_count(count, "`count`", 1, MAX_SPACED))
+    if not math.isfinite(last - first):
+        raise Error("`linspace` takes finite end points")
+    return literal(np.linspace(first, last, count), [axis])
 
 
 @LIBRARY
@@ -256,6 +259,7 @@ def logspace(site: Site, first: float, last: float, count: int) -> Value:
     """Values from first to last, evenly spaced in their logarithm."""
     if not (0 < first < math.inf and 0 < last < math.inf):
         raise Error("`logspace` takes its positive end points themselves", hint="as in `logspace(1e-3, 1, 13)`")
+    axis = Axis("", as_count(count, "`count`", 1, MAX_SPACED))
     # Rounded, so that 0.01 in the middle of a sweep can be selected as 0.01.
     values = [float(f"{value:.14g}") for value in np.geomspace(first, last, count)]
-    return literal(np.array(values), [Axis("", site.count(scalar(count), "`count`", 1))])
+    return literal(np.array(values), [axis])

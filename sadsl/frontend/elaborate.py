@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, TypeVar
@@ -15,15 +16,16 @@ from sadsl.envs.mdp import MDP
 from sadsl.envs.registry import ENVIRONMENTS, build_environment
 from sadsl.frontend import builtins, environment, equations, history, sampling
 from sadsl.frontend import syntax as s
+from sadsl.frontend.custom import Extensions
 from sadsl.frontend.environment import Environment
-from sadsl.frontend.expressions import Evaluator, TooLarge, located
+from sadsl.frontend.expressions import Evaluator, located
 from sadsl.frontend.loader import Spec
 from sadsl.frontend.parser import parse_statements
-from sadsl.frontend.values import Function, Scope, Site, Value, conformed, describe, truth
+from sadsl.frontend.values import Function, Scope, Site, Value, as_axis, conformed, describe, truth
 from sadsl.ir.arrays import Array, Blocks, Numeric, parts, scalar, table, with_parts
 from sadsl.ir.build import ONE
 from sadsl.ir.interpreter import constant
-from sadsl.ir.nodes import TIME, Axis, Floats, Node, Role, Symbol, is_static
+from sadsl.ir.nodes import TIME, Axis, Floats, Node, Role, Symbol, TooLarge, budget, is_static
 from sadsl.ir.program import Dynamics, Equation, ParamValue
 
 T = TypeVar("T")
@@ -63,10 +65,11 @@ class Elaborator:
         if env is not None and own and not _calls(env, "mdp"):  # the replaced environment takes its axes with it
             features = any(isinstance(a, s.Keyword) and a.name.id == "X" for a in getattr(own.value, "arguments", ()))
             for name in "SAD" if features else "SA":
-                if isinstance(self.definitions.get(name, [None])[0], s.AxisSize):
+                if self._declares_axis(name):
                     del self.definitions[name]
         self.horizon = Symbol("T", Role.PARAM, data=np.array(float(steps)))
 
+        self.custom = Extensions(spec)
         self.evaluator = Evaluator(self)
         self.call = self.evaluator.call
         self.dynamics = Dynamics()
@@ -78,6 +81,7 @@ class Elaborator:
         self.spans: dict[Symbol, Span] = {}
         self.used: set[str] = set()
         self.problems: list[Diagnostic] = []
+        self.work = itertools.count()
         self._done: dict[Hashable, Any] = {}
         self._active: dict[Hashable, str] = {}
 
@@ -90,9 +94,10 @@ class Elaborator:
         if key not in self._done:
             self._active[key] = shown
             try:
-                self._done[key] = compute()
-            except TooLarge:
-                raise
+                with budget(self.work):
+                    self._done[key] = compute()
+            except TooLarge as error:
+                raise error.at(span) from None
             except (Error, AlreadyReported) as error:
                 self.problems += error.at(span).diagnostics if isinstance(error, Error) else ()
                 self._done[key] = AlreadyReported
@@ -109,7 +114,7 @@ class Elaborator:
         if scope.call:
             return self._library[word]
         is_track = word in self.tracks and word != scope.track and not calling
-        if word in self.definitions:
+        if word in self.definitions and not (calling and self._leaves_calls(word)):
             self.used.add(word)
             return self.definition(word)
         if is_track and scope.track:
@@ -117,18 +122,42 @@ class Elaborator:
         if word in ("t", "T"):
             self.used.add(word)
             return scalar(Array.of(TIME if word == "t" else self.horizon).body)
+        may_be_custom = calling or word not in _ENVIRONMENT_NAMES
+        if may_be_custom and (custom := self.custom.function(word, calling and word not in self._library)):
+            return custom
         if word in self._library and not word.startswith("_"):
             return self._library[word]
         known = self.environment().names if self.env is not None and "env" not in self._active else {}
         if word in known:
-            return known[word]
+            return self._over_own_features(known[word])
         if is_track:
             return self.track(word)
+        if custom := self.custom.function(word, True):
+            return custom
         public = [name for name in self._library if not name.startswith("_")]
-        hint = suggest(word, [*scope.names, *self.definitions, *self.tracks, *known, *public])
+        hint = suggest(word, [*scope.names, *self.definitions, *self.tracks, *known, *public, *self.custom.names()])
         if word in _ENVIRONMENT_NAMES:
             hint = f"declare it, since `env` itself needs `{word}`" if self.env else "it comes with an `env`"
         raise Error(f"unknown name `{word}`", name.span, hint)
+
+    def _leaves_calls(self, name: str) -> bool:
+        """What cannot be called hides no function, so `param step` leaves `step(s, a)` alone."""
+        statement = self.definitions[name][0]
+        is_data = not isinstance(statement, s.Definition) or (statement.kind == "schedule" and not statement.parameters)
+        return is_data and bool(name in self._library or self.custom.function(name, True))
+
+    def _declares_axis(self, name: str) -> bool:
+        return name in self.definitions and isinstance(self.definitions[name][0], s.AxisSize)
+
+    def _over_own_features(self, value: Value) -> Value:
+        """The spec's own D stands for the environment's if it has the same size. It may be sized by S, or by X."""
+        theirs = self.environment().D
+        if not isinstance(value, Array) or theirs not in value.axes or theirs.name != "D":
+            return value
+        if not self._declares_axis("D") or ("name", "D") in self._active:
+            return value
+        own = as_axis(self.definition("D"))
+        return evolve(value, axes=tuple(own if x is theirs and x.size == own.size else x for x in value.axes))
 
     def built_in(self, name: str) -> Value:
         return self._library[name]
@@ -160,15 +189,15 @@ class Elaborator:
                     return Axis(name, self._site(statement.size).count(size, f"the size of {name}", 1))
             case s.Definition() if statement.parameters is not None:
                 names = [parameter.name.id for parameter in statement.parameters]
+                names += {parameter.vector_axis.id for parameter in statement.parameters if parameter.vector_axis}
                 if len(set(names)) < len(names):
                     raise Error(f"two parameters of `{name}` have one name", statement.name.span)
                 return Function(statement, in_prelude=False)
             case s.Definition() if statement.subscripts:
-                bindings = [x for x in statement.subscripts if isinstance(x, s.Binding)]
-                axes, indices, scope = self.evaluator.bound(bindings, Scope())
-                value = self.evaluator.array(statement.value, scope)
-                rest = self._axes(statement.subscripts[len(bindings) :]) or value.axes
-                return Array.closing(axes, indices, conformed(value, rest, f"`{name}`"))
+                value = self.evaluator.array(_entrywise(statement.subscripts, statement.value), Scope())
+                axes = self._axes(statement.subscripts)
+                open_ended = len(s.bindings(statement.subscripts)) == len(axes)
+                return conformed(value, value.axes if open_ended else axes, f"`{name}`")
             case s.Definition():
                 return self.evaluator.defined(statement, Scope())
         blocks = [(var.target.block, self._declare(var)) for var in statements if isinstance(var, s.Var)]
@@ -185,13 +214,14 @@ class Elaborator:
                 return Axis("", self._site(syntax).count(scalar(syntax.value), "a size", 1))
             return self.evaluator.axis(syntax, Scope())
 
-        return tuple(map(axis, subscripts))
+        bindings = s.bindings(subscripts)
+        return tuple(map(axis, [*(binding.axis for binding in bindings), *subscripts[len(bindings) :]]))
 
     def _param(self, statement: s.Param) -> Value:
         name, axes, site = statement.name.id, self._axes(statement.axes), self._site(statement.value)
         given = self._given.get(name)
         if given is None:
-            value = self.evaluator.value(statement.value, Scope())
+            value = self.evaluator.value(_entrywise(statement.axes, statement.value), Scope())
             if statement.span.text.startswith("sweep"):
                 value = value[0] if isinstance(value, tuple) else scalar(self.constant(site.array(value)).flat[0])
         elif isinstance(given, str):
@@ -249,11 +279,13 @@ class Elaborator:
     def _initial_value(self, var: s.Var, like: Numeric | None) -> Numeric:
         def drawn(name: str, axes: Sequence[Axis]) -> Array:
             drawer = sampling.Drawer(self.dynamics, f"initial {name}", (), (), var.span, initial=True)
-            return equations.sample(self.evaluator, var.value, [], axes, drawer)[0]
+            bindings = s.bindings(var.target.subscripts)
+            results = equations.sample(self.evaluator, var.value, bindings, axes[len(bindings) :], drawer)
+            return results[0]
 
         def compute() -> Numeric:
             if not var.random:
-                return self.evaluator.numeric(var.value, Scope())
+                return self.evaluator.numeric(_entrywise(var.target.subscripts, var.value), Scope())
             if like is None:
                 return drawn(var.target.path, ())
             return with_parts(like, [drawn(part.body.label.name, part.axes) for part in parts(like)])
@@ -287,8 +319,8 @@ class Elaborator:
             if isinstance(statement, s.Draw):
                 target = next(target for target in statement.targets if target.primed and target.path == path)
                 whole = self.variable(target)
-                value = self._drawn(statement, "its draw")[target]
-                value = equations.matched(self._site(target), value, whole, f"the draw for `{path}`")
+                drawn = self._drawn(statement, "its draw")[target]
+                value = equations.matched(self._site(target), drawn, whole, f"the draw for `{path}`")
                 for var, part in zip(parts(whole), parts(value), strict=True):
                     symbol = var.body.label
                     self.dynamics.equations[symbol] = Equation(symbol, ONE, part.body, False, statement.span)
@@ -352,14 +384,12 @@ class Elaborator:
         return self.once("env", "env", getattr(self.env, "span", None), self._environment)
 
     def _environment(self) -> Environment:
-        own = {name for name in "SAD" if isinstance(self.definitions.get(name, [None])[0], s.AxisSize)}
         axes: dict[str, Axis] = {}
         mdp = self.env if isinstance(self.env, MDP) else self._build_environment(self.env, axes)
-        for name, size in {"S": mdp.states, "A": mdp.actions, "D": None}.items():
-            # A spec's own D may be sized by S, and is the environment's only if that was built from it.
-            if name in own and (size or ("name", name) in self._done) and ("name", name) not in self._active:
+        for name, size in {"S": mdp.states, "A": mdp.actions}.items():
+            if self._declares_axis(name):
                 axes[name] = self.evaluator.axis(self.definitions[name][0].name, Scope())
-                if size and axes[name].size != size:
+                if axes[name].size != size:
                     message = f"{name} has {axes[name].size} entries here, but {size} in the environment"
                     raise Error(message, self.definitions[name][0].span, "leave this axis out, or rename it")
         return Environment(mdp, axes)
@@ -389,9 +419,14 @@ class Elaborator:
             return np.array(data) if data.ndim else float(data)
 
         read = functools.partial(self.spec.read, beside=syntax.span)
-        return build_environment(
-            call.function.id, [*map(plain, arguments)], {k: plain(v) for k, v in keywords.items()}, read
-        )
+        name, named = call.function.id, {key: plain(value) for key, value in keywords.items()}
+        return build_environment(name, [*map(plain, arguments)], named, read, self.custom.environments(name))
+
+
+def _entrywise(subscripts: Sequence[s.Syntax], value: s.Syntax) -> s.Syntax:
+    """`v[x in S] = e` is `v = [x in S: e]`."""
+    bindings = s.bindings(subscripts)
+    return s.Comprehension(value.span, None, bindings, value) if bindings else value
 
 
 def _calls(syntax: object, name: str) -> bool:

@@ -25,6 +25,7 @@ class Environment:
         sizes = {"S": mdp.states, "A": mdp.actions, "D": mdp.states if mdp.features is None else mdp.features.shape[1]}
         named = {n: axes[n] if n in axes and axes[n].size == size else Axis(n, size) for n, size in sizes.items()}
         self.S, self.A = S, A = named["S"], named["A"]
+        self.D = named["D"]
         self.gamma = table("gamma", mdp.gamma, [])
         self.start = table("start", mdp.start, [S])
         self.R = table("R", mdp.mean_reward, [S, A])
@@ -124,7 +125,7 @@ class Environment:
         first, count = self._first.at(s, a), self._count.at(s, a)
         found = search(drawer.noise(), functools.partial(self._column, "cumulative"), first, count, self._longest)
         sample = drawer.require(found, apply("lt", 0, count), "this action is illegal in this state")
-        outcome = drawer.discrete(sample, self._outcomes, self._probability.at, first, count)
+        outcome = drawer.discrete(sample, self._outcomes, self._probability.at, first, count, "outcome")
         done, successor = self._done(outcome), self._successor(outcome)
         if done is not ZERO:
             successor = apply("select", done, from_table(drawer, self.mdp.start, self.S, "restart", done), successor)

@@ -53,7 +53,7 @@ def _place(evaluator: Evaluator, target: s.Target, whole: Numeric) -> Place:
     if len(target.subscripts) > len(axes):
         raise Error(f"too many indices: `{target.path}` is {describe(whole)}", target.span)
     _, indices, scope = evaluator.bound([x for x in target.subscripts if isinstance(x, s.Binding)], Scope())
-    keys, binders = [], {}
+    keys, binders = list[Node](), dict[Index, Index]()
     for subscript, axis, position in zip(target.subscripts, axes, slots(axes), strict=False):
         key = evaluator.index(subscript.name if isinstance(subscript, s.Binding) else subscript, scope, axis)
         if key.axes:
@@ -109,9 +109,10 @@ def update(evaluator: Evaluator, statement: s.Update, whole: Numeric, dynamics: 
     step = shaped(statement.step, "the step size")
     value = shaped(statement.value, f"what `{statement.target.span.text}` moves {statement.mode}")
     direction = each(Array.__sub__, value, current) if statement.mode == "toward" else value
-    penalty = None
-    if statement.penalty:
-        penalty = evaluator.scalar(statement.penalty, scope, "a penalty")
+    penalty = evaluator.scalar(statement.penalty, scope, "a penalty") if statement.penalty else None
+    if penalty is build.ZERO and not isinstance(statement.penalty, s.Number):  # a variant has turned it off
+        penalty = None
+    if penalty and statement.penalty:
         with located(statement.penalty.span):
             pull = derivative(evaluator.site(statement.penalty, scope), penalty, place.symbols)
             if pull is None:
@@ -185,7 +186,7 @@ def draw(
             raise Error("the results of one draw have the same indices", target.span, "write them on the first alone")
         if target.block and not target.primed:
             raise Error("only a next value has a block", target.span, f"write `{target.path}'`")
-    bindings = [x for x in shaped.subscripts if isinstance(x, s.Binding)]
+    bindings = s.bindings(shaped.subscripts)
     declared = [evaluator.axis(x, Scope()) for x in shaped.subscripts[len(bindings) :]]
     if targets[0].primed and not declared:
         whole = var(targets[0])

@@ -28,20 +28,15 @@ from sadsl.frontend.values import (
 from sadsl.ir import build
 from sadsl.ir.arrays import Array, Blocks, Numeric, blockwise, common_axes, elementwise, parts, scalar, slots
 from sadsl.ir.grad import dependents, gradient
-from sadsl.ir.interpreter import constant
-from sadsl.ir.nodes import Axis, Index, Node, Read, Role, fresh, roles
+from sadsl.ir.nodes import Axis, Const, Index, Node, Read, Role, TooLarge, allow_deep_recursion, fresh, roles
 from sadsl.ir.program import Projection
 
-MAX_NESTING = 1000
-MAX_EVALUATIONS = 300_000
+MAX_NESTING = 2000
+MAX_EVALUATIONS = 100_000
 MAX_RANK = 8
 
 _PRIMITIVE = {"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod", "^": "pow", "<": "lt", "<=": "le"}
 _PRIMITIVE |= {"==": "eq", "!=": "ne", "and": "and", "or": "or", "not": "not"}
-
-
-class TooLarge(Error):
-    """Ends elaboration, since every later statement would say the same."""
 
 
 @contextlib.contextmanager
@@ -66,6 +61,8 @@ class Evaluator:
         self._depth += 1
         self._evaluations += not isinstance(syntax, s.Number)
         try:
+            if self._depth == 20:
+                allow_deep_recursion()
             if self._depth > MAX_NESTING:
                 raise TooLarge(f"expressions and definitions nest more than {MAX_NESTING:,} deep here")
             if self._evaluations > MAX_EVALUATIONS:
@@ -94,7 +91,7 @@ class Evaluator:
     def axis(self, syntax: s.Syntax, scope: Scope) -> Axis:
         with located(scope.call or syntax.span):
             if isinstance(syntax, s.Binding):
-                raise Error("expected the name of an axis")
+                raise Error("expected the name of an axis", hint="named indices come first, as in `[x in S, A]`")
             return as_axis(self.value(syntax, scope))
 
     def index(self, syntax: s.Syntax, scope: Scope, axis: Axis) -> Array:
@@ -183,7 +180,7 @@ class Evaluator:
 
     def _comprehension(self, syntax: s.Comprehension, scope: Scope, site: Site) -> Value:
         axes, indices, inner = self.bound(syntax.bindings, scope)
-        function = syntax.function and self._function(syntax.function, scope)
+        function = self._function(syntax.function, scope) if syntax.function else None
         op = next((op for op in ("sum", "mean", "max", "min") if function is self._context.built_in(op)), None)
         if op is None:
             array = Array.closing(axes, indices, self.array(syntax.body, inner))
@@ -218,7 +215,7 @@ class Evaluator:
                 if key not in self._calls:
                     self._calls[key] = self._call(function, arguments, keywords, site)
                 return self._calls[key]
-        hint = "index an array with square brackets" if isinstance(function, Array) and function.axes else None
+        hint = "index an array with square brackets, and multiply with `*`" if isinstance(function, Array) else None
         raise Error(f"cannot call {describe(function)}", hint=hint)
 
     def _call(self, function: Function, arguments: Sequence[Value], keywords: Mapping[str, Value], site: Site) -> Value:
@@ -244,16 +241,14 @@ class Evaluator:
         leading: dict[str, tuple[Axis, ...]] = {}
         for name, parameter in parameters.items():
             if parameter.index_axis:
-                names[name] = site.index(given[name], self.axis(parameter.index_axis, outer))
+                names[name] = site.index(given[name], self.axis(parameter.index_axis, evolve(outer, names=names)))
                 leading[name] = names[name].axes
             elif parameter.vector_axis:
                 names[name] = array = site.array(given[name])
-                axis = names.get(parameter.vector_axis.id)
+                axis = names.get(label := parameter.vector_axis.id)
                 if not array.axes and isinstance(axis, Axis):
                     names[name] = array = Array((axis,), array.body)
-                if not array.axes or not names.setdefault(parameter.vector_axis.id, array.axes[-1]).fits(
-                    array.axes[-1]
-                ):
+                if not array.axes or not names.setdefault(label, array.axes[-1]).fits(array.axes[-1]):
                     wanted = f"a vector over {axis}" if axis else "a vector"
                     raise Error(f"`{name}` of `{shown}` must be {wanted}, not {describe(array)}")
                 leading[name] = array.axes[:-1]
@@ -279,7 +274,7 @@ class Evaluator:
             if definition.kind == "regularizer":
                 node = site.scalar(value, "a regularizer")
                 read = [symbol for symbol in node.symbols if symbol.role is Role.VAR]
-                if not definition.parameters and not dependents(node, read):
+                if not definition.parameters and node is not build.ZERO and not dependents(node, read):
                     raise Error("a regularizer must vary smoothly with a var")
                 gradient(node, read)
             if definition.kind == "schedule" and not definition.parameters:
@@ -317,7 +312,10 @@ def _stack(items: Sequence[Array]) -> Array:
     inner = common_axes(items)
     axes = (Axis("", len(items)), *inner)
     values = items[0].values if len({item.values for item in items}) == 1 else None
-    if all(roles(item.body) <= {Role.LITERAL} and set(item.body.free) <= set(item.slots) for item in items):
-        return literal(np.stack([constant(item) for item in items]), axes, values)
+    if not inner and all(isinstance(item.body, Const) for item in items):
+        return literal(np.array([float(item.body.label) for item in items]), axes, values)
+    rows = [x.body.label for x in items if isinstance(x.body, Read) and x.body.children == x.slots]
+    if len(rows) == len(items) and all(row.role is Role.LITERAL for row in rows):
+        return literal(np.array([row.data for row in rows]), axes, values)
     position, *rest = slots(axes)
     return Array(axes, build.apply("choose", position, *(item.at(*rest) for item in items)), values)

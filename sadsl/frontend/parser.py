@@ -24,7 +24,7 @@ INNER_WORDS = (
     *("in", "if", "then", "else", "and", "or", "not"),
 )
 
-_ASCII = str.maketrans({"−": "-", "–": "-", "·": "*", "⋅": "*", "×": "*", "∗": "*", "≤": "<=", "≥": ">=", "≠": "!="})
+_ASCII = str.maketrans(dict.fromkeys("−–‐‑", "-") | dict.fromkeys("·⋅×∗", "*") | {"≤": "<=", "≥": ">=", "≠": "!="})
 _TYPE_INSTEAD = {
     "²³¹⁰⁴⁵⁶⁷⁸⁹⁻ⁿ": "write a power with `^`, as in `x^2`",
     "¼½¾": "write a fraction with `/`, as in `1/2`",
@@ -40,6 +40,10 @@ _TYPE_INSTEAD = {
     "∑": "write `sum(b in A: ..)`",
     "∈": "type `in`",
     "÷": "type `/`",
+    "—": "type `-`",
+    "‘`´″": "type `'` for a next value, and put text in double quotes",
+    "‖∥": "write `norm(x)`",
+    "⊤": "write `dot(x, y)` or `transpose(m)`",
 }
 _TERMINALS = {"NAME": "a name", "STRING": "text in double quotes", "$END": "a new statement", "PRIME": "`'`"}
 
@@ -83,7 +87,7 @@ def parse_expression(source: Source) -> s.Syntax:
 def _starts_statement(source: Source, token: Token, previous: Token) -> bool:
     """A statement's word in the middle of an unfinished line is a misused name, and reported as one."""
     same_line = previous.end_line == token.line and "\n" not in source.text[previous.end_pos : token.start_pos]
-    finished = previous.type in ("NAME", "NUMBER", "STRING", "PRIME") or previous in (")", "]")
+    finished = previous.type in ("NAME", "NUMBER", "STRING", "PRIME") or previous in (")", "]", "env")
     return token in STATEMENT_WORDS and token.type != "STRING" and (finished or not same_line)
 
 
@@ -121,7 +125,7 @@ def _parse(source: Source, tokens: Sequence[Token], start: str) -> s.Syntax:
         parser = grammar().parse_interactive(start=start)  # the failed one has reduced past the point of choice
         for token in tokens[:position]:
             parser.feed_token(token)
-        raise _unexpected(source, tokens, position, parser.choices()) from None
+        raise _unexpected(source, tokens, position, parser.choices()) from None  # type: ignore[no-untyped-call]
     result: s.Syntax = _Builder(source).transform(tree)
     return result
 

@@ -12,9 +12,9 @@ from sadsl.diagnostics import Diagnostic, Error, Span
 from sadsl.frontend.values import Distribution, Library, Site, Value, describe
 from sadsl.ir import build
 from sadsl.ir.arrays import Array, Blocks, common_axes, flatten, scalar, slots, table
-from sadsl.ir.build import INF, ONE, ZERO, Expr, apply
+from sadsl.ir.build import ONE, ZERO, Expr, apply
 from sadsl.ir.interpreter import constant
-from sadsl.ir.nodes import Axis, Floats, Index, Node, Pick, Role, Symbol, roles
+from sadsl.ir.nodes import Axis, Const, Floats, Index, Node, Pick, Role, Symbol, roles
 from sadsl.ir.program import Continuous, Discrete, Draw, Dynamics
 
 SUM_TOLERANCE = 1e-5
@@ -82,12 +82,13 @@ def categorical(drawer: Drawer, p: Array) -> Array:
     if position in p.body.sparse and axis.size > _SPARSE_FROM:  # draw among the terms, not among all entries
         found = build.pieces(p.body, position)
         shapes = [[Axis("", binder.size) for binder in piece.binders] for piece in found]
-        weights, keys = (
-            flatten(
-                Blocks(tuple(("", Array.closing(a, x.binders, part(x))) for a, x in zip(shapes, found, strict=True)))
+
+        def listed(nodes: Sequence[Node]) -> Array:
+            return flatten(
+                Blocks(tuple(("", x) for x in map(Array.closing, shapes, [x.binders for x in found], nodes)))
             )
-            for part in (lambda piece: piece.body, lambda piece: piece.key)
-        )
+
+        weights, keys = listed([piece.body for piece in found]), listed([piece.key for piece in found])
         if 0 < weights.size < axis.size:
             return scalar(build.within(keys.at(categorical(drawer, weights).body), axis.size), axis)
     total = p.reduce("sum").body
@@ -104,12 +105,9 @@ def search(u: Expr, cumulative: Callable[[Node], Node], first: Node, count: Node
     offset = Expr(ZERO)
     for level in reversed(range((longest - 1).bit_length())):
         further = offset + 2**level
-        passed = Expr(cumulative((offset + (2**level - 1) + Expr(first)).node)) <= u
-        inside = (
-            Expr(ONE)
-            if (further.node.bound or 0) <= (count.bound or 0) - 1 and not count.symbols
-            else further < Expr(count)
-        )
+        passed = Expr(cumulative((offset + (2**level - 1) + Expr(first)).node)).apply("le", u)
+        always = isinstance(count, Const) and (further.node.bound or math.inf) <= count.value
+        inside = Expr(ONE) if always else further.apply("lt", Expr(count))
         offset = inside.apply("and", passed).apply("select", further, offset)
     return apply("add", first, offset.node)
 
@@ -160,7 +158,7 @@ def uniform(site: Site, lo: Value, hi: Array | None = None) -> Value:
         raise Error("`uniform` takes an axis, or two bounds", hint="as in `uniform(A)` or `uniform(-1, 1)`")
 
     def sample(drawer: Drawer, lo: Expr, hi: Expr) -> Array:
-        ok = (lo <= hi).apply("and", hi - lo < Expr(INF)).node
+        ok = lo.apply("le", hi).apply("and", (hi - lo).apply("lt", math.inf)).node
         value = drawer.require((lo + (hi - lo) * drawer.noise()).node, ok, "the bounds are not finite and in order")
         return drawer.continuous("uniform", value, ((lo + hi) / 2).node, bounded=True)
 
@@ -172,8 +170,8 @@ def bernoulli(site: Site, p: Array) -> Value:
     """1 with probability p, else 0."""
 
     def sample(drawer: Drawer, p: Expr) -> Array:
-        ok = (Expr(ZERO) <= p).apply("and", p <= 1).node
-        value = drawer.require((drawer.noise() < p).node, ok, "the probability is not between 0 and 1")
+        ok = apply("and", apply("le", 0, p.node), apply("le", p.node, 1))
+        value = drawer.require(drawer.noise().apply("lt", p).node, ok, "the probability is not between 0 and 1")
         failure = apply("sub", 1, p.node)
         outcome = Axis("", 2)
         return scalar(

@@ -2,80 +2,82 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import cast
+
 from attrs import frozen
 
 from sadsl.diagnostics import Span
 
-node = frozen(eq=False)
 
-
-@node
+@frozen(eq=False)
 class Syntax:
     span: Span
 
 
-@node
+@frozen(eq=False)
 class Number(Syntax):
     value: float
 
 
-@node
+@frozen(eq=False)
 class Text(Syntax):
     value: str
 
 
-@node
+@frozen(eq=False)
 class Name(Syntax):
     id: str
 
 
-@node
+@frozen(eq=False)
 class Field(Syntax):
     base: Syntax
     name: Name
 
 
-@node
+@frozen(eq=False)
 class Prime(Syntax):
     base: Syntax
 
 
-@node
+@frozen(eq=False)
 class Subscript(Syntax):
     base: Syntax
     indices: tuple[Syntax, ...]
 
 
-@node
+@frozen(eq=False)
 class Keyword(Syntax):
     name: Name
     value: Syntax
 
 
-@node
+@frozen(eq=False)
 class Call(Syntax):
     function: Syntax
     arguments: tuple[Syntax, ...]
 
 
-@node
+@frozen(eq=False)
 class Operation(Syntax):
     op: str
     operands: tuple[Syntax, ...]
 
 
-@node
+@frozen(eq=False)
 class Literal(Syntax):
     items: tuple[Syntax, ...]
 
 
-@node
+@frozen(eq=False)
 class Binding(Syntax):
     name: Name
     axis: Name
 
 
-@node
+@frozen(eq=False)
 class Comprehension(Syntax):
     """`[bindings: body]`, or `function(bindings: body)`."""
 
@@ -84,7 +86,7 @@ class Comprehension(Syntax):
     body: Syntax
 
 
-@node
+@frozen(eq=False)
 class Parameter(Syntax):
     name: Name
     vector_axis: Name | None  # `x[N]` takes a vector, and calls its axis N
@@ -92,7 +94,7 @@ class Parameter(Syntax):
     default: Syntax | None
 
 
-@node
+@frozen(eq=False)
 class Target(Syntax):
     name: Name
     block: Name | None
@@ -104,7 +106,7 @@ class Target(Syntax):
         return self.name.id + (f".{self.block.id}" if self.block else "")
 
 
-@node
+@frozen(eq=False)
 class Param(Syntax):
     name: Name
     axes: tuple[Syntax, ...]
@@ -112,18 +114,18 @@ class Param(Syntax):
     value: Syntax
 
 
-@node
+@frozen(eq=False)
 class AxisSize(Syntax):
     name: Name
     size: Syntax
 
 
-@node
+@frozen(eq=False)
 class Env(Syntax):
     value: Syntax
 
 
-@node
+@frozen(eq=False)
 class Var(Syntax):
     target: Target
     like: Syntax | None
@@ -132,7 +134,7 @@ class Var(Syntax):
     value: Syntax
 
 
-@node
+@frozen(eq=False)
 class Definition(Syntax):
     kind: str
     name: Name
@@ -141,20 +143,20 @@ class Definition(Syntax):
     value: Syntax
 
 
-@node
+@frozen(eq=False)
 class Next(Syntax):
     target: Target
     value: Syntax
     when: Syntax | None
 
 
-@node
+@frozen(eq=False)
 class Draw(Syntax):
     targets: tuple[Target, ...]
     distribution: Syntax
 
 
-@node
+@frozen(eq=False)
 class Update(Syntax):
     target: Target
     step: Syntax
@@ -165,25 +167,30 @@ class Update(Syntax):
     when: Syntax | None = None
 
 
-@node
+@frozen(eq=False)
 class Track(Syntax):
     name: Name
     value: Syntax
     when: Syntax | None
 
 
-@node
+@frozen(eq=False)
 class Sweep(Syntax):
     name: Name
     values: Syntax
 
 
-@node
+@frozen(eq=False)
 class Run(Syntax):
     options: tuple[Keyword, ...]
 
 
-@node
+@frozen(eq=False)
 class Use(Syntax):
     path: Text
     without: tuple[Name, ...]
+
+
+def bindings(subscripts: Sequence[Syntax]) -> tuple[Binding, ...]:
+    """The `x in S` with which a declaration's subscripts start."""
+    return cast(tuple[Binding, ...], tuple(takewhile(lambda x: isinstance(x, Binding), subscripts)))

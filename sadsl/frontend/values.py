@@ -163,9 +163,13 @@ class Site:
 
 
 def _picks_constant(node: Node, size: int) -> bool:
-    if is_op(node, "when", "select", "choose"):
-        return all(_picks_constant(option, size) for option in node.children[1:])
-    return isinstance(node, Const) and node.bound is not None and node.bound <= size
+    """Whether this only chooses among constants that are indices."""
+    options, seen = [node], {node}
+    while options and is_op(options[-1], "when", "select", "choose"):
+        new = set(options.pop().children[1:]) - seen
+        seen |= new
+        options += (option for option in new if not isinstance(option, Const))
+    return all(isinstance(option, Const) for option in options) and node.bound is not None and node.bound <= size
 
 
 def literal(data: Floats, axes: Sequence[Axis], values: Axis | None = None) -> Array:

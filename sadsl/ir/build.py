@@ -25,6 +25,7 @@ from sadsl.ir.nodes import (
     Symbol,
     fresh,
     is_op,
+    walk,
 )
 from sadsl.ir.primitives import PRIMITIVES
 
@@ -70,6 +71,8 @@ def _simplified(op: str, args: list[Node]) -> Node | None:
             return a
         case "mul" if a is ONE:
             return b
+        case "mul" if a is b and is_op(a, "select") and is_op(a.children[2], "sqrt") and _is_norm(a):
+            return a.children[1]  # smooth at 0, which the norm is not
         case "neg" if is_op(a, "neg"):
             return a.children[0]
         case "stop" if not a.symbols or is_op(a, "stop") or is_test(a):
@@ -111,7 +114,13 @@ def _simplified(op: str, args: list[Node]) -> Node | None:
     return None
 
 
-def _stable_log(x: Node) -> Node | None:
+def _is_norm(x: Node) -> bool:
+    """Whether this is `_root` of prelude.sa."""
+    condition, square, root = x.children
+    return root.children[0] is square and condition is apply("le", square, 0)
+
+
+def _stable_log(x: Node, choices: int = 4) -> Node | None:
     """The logarithm of a softmax, without the exponential that would underflow."""
     if is_op(x, "exp"):
         return x.children[0]
@@ -119,8 +128,8 @@ def _stable_log(x: Node) -> Node | None:
         return apply("add" if x.label == "mul" else "sub", *(apply("log", child) for child in x.children))
     if is_op(x, "stop"):
         return apply("stop", apply("log", x.children[0]))
-    if is_op(x, "select", "choose"):
-        logs = [_stable_log(option) for option in x.children[1:]]
+    if is_op(x, "select", "choose") and choices:
+        logs = [_stable_log(option, choices - 1) for option in x.children[1:]]
         if all(logs):
             return apply(x.label, x.children[0], *filter(None, logs))
     return None
@@ -190,9 +199,8 @@ def _bind(kind: type[Binder], op: str, indices: Sequence[Index], body: Node) -> 
 
 
 def conjuncts(condition: Node) -> list[Node]:
-    if not is_op(condition, "and"):
-        return [condition]
-    return list(dict.fromkeys(part for child in condition.children for part in conjuncts(child)))
+    joints = walk([condition], lambda node: is_op(node, "and"))
+    return list(dict.fromkeys(x for joint in joints for x in joint.children if not is_op(x, "and"))) or [condition]
 
 
 def rename(root: Node, names: Mapping[Index, Index]) -> Node:
@@ -362,9 +370,13 @@ class Expr:
     def __neg__(self) -> Expr:
         return self.apply("neg")
 
+    def __lt__(self, other: Expr) -> Expr:
+        return self.apply("lt", other)
+
+    def __le__(self, other: Expr) -> Expr:
+        return self.apply("le", other)
+
     __add__ = functools.partialmethod(apply, "add")
     __sub__ = functools.partialmethod(apply, "sub")
     __mul__ = functools.partialmethod(apply, "mul")
     __truediv__ = functools.partialmethod(apply, "div")
-    __lt__ = functools.partialmethod(apply, "lt")
-    __le__ = functools.partialmethod(apply, "le")

@@ -36,6 +36,7 @@ from sadsl.ir.nodes import (
     fresh,
 )
 from sadsl.ir.primitives import PRIMITIVES
+from sadsl.ir.step import faults_of
 
 MAX_ENTRIES = 2**27  # in one value
 MAX_TERMS = 2**31  # in one sum over all its free indices
@@ -144,7 +145,7 @@ class Interpreter:
         where[:sliced] = [at - at.min() for at in where[:sliced]]
         if all(at.shape[-1] == 1 for at in where):
             return np.asarray(data[tuple(at[..., 0] for at in where)])
-        return data[(*where, np.arange(data.shape[-1]))]
+        return np.asarray(data[(*where, np.arange(data.shape[-1]))])
 
     def _noise(self, node: Read) -> Floats:
         assert self._keys is not None
@@ -212,8 +213,9 @@ class Interpreter:
         for argument in arguments:
             inner = argument.shape[len(node.free) : -1]
             rows.append(np.broadcast_to(np.moveaxis(argument, -1, 0), outer + inner).reshape(-1, *inner))
-        result = node.label.evaluate(*map(np.ascontiguousarray, rows))
-        return np.ascontiguousarray(np.moveaxis(result.reshape(outer + node.label.shape), 0, -1))
+        result: Floats = node.label.evaluate(*map(np.ascontiguousarray, rows))
+        result = np.moveaxis(result.reshape(*outer, *node.label.shape), 0, -1)
+        return result.copy()
 
 
 _split: WeakKeyDictionary[Node, list[build.Term]] = WeakKeyDictionary()
@@ -227,5 +229,9 @@ def _terms(node: Node) -> list[build.Term]:
 
 
 def constant(array: Array) -> Floats:
-    """The value of an array that reads only symbols with data."""
-    return Interpreter().array(array)[..., 0]
+    """The value of an array that reads only symbols with data. A check that fails is an error."""
+    interpreter = Interpreter()
+    for reason, fails in faults_of([array.closed()] if array.body.checked else []).items():
+        if interpreter.array(Array((), fails)).any():
+            raise Error.of([reason])
+    return interpreter.array(array)[..., 0]

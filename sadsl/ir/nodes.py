@@ -7,11 +7,13 @@ Make nodes through `build`, which simplifies them and keeps every read within bo
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -27,8 +29,29 @@ if TYPE_CHECKING:
 
 Floats = NDArray[np.float64]
 
-MAX_DEPTH = 1500
-sys.setrecursionlimit(max(sys.getrecursionlimit(), 12 * MAX_DEPTH))  # passes recurse over the graph
+MAX_DEPTH = 2000
+MAX_WORK = 500_000  # nodes asked for under one `budget`, those that are thrown away included
+
+_work: ContextVar[Iterator[int] | None] = ContextVar("work", default=None)
+
+
+class TooLarge(Error):
+    """Ends elaboration, since every later statement would say the same."""
+
+
+@contextlib.contextmanager
+def budget(work: Iterator[int]) -> Iterator[None]:
+    """Counts nodes on `work`, to stop a graph that grows exponentially before it has been built."""
+    token = _work.set(work)
+    try:
+        yield
+    finally:
+        _work.reset(token)
+
+
+def allow_deep_recursion() -> None:
+    """Passes recurse over syntax and graph, so Python's limit is raised once either turns out to be deep."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 25 * MAX_DEPTH))
 
 
 @frozen(eq=False)
@@ -104,6 +127,8 @@ class Node:
 
     @classmethod
     def make(cls, label: Hashable, children: Iterable[Node] = ()) -> Self:
+        if (work := _work.get()) and next(work) > MAX_WORK:
+            raise TooLarge(f"writing this out takes more than {MAX_WORK:,} operations")
         key = (cls, label, tuple(children))
         with _lock:
             node = _interned.get(key)
@@ -126,6 +151,8 @@ class Node:
             self.checked |= child.checked
             self.height, self.depth = max(self.height, child.height), max(self.depth, child.depth + 1)
         self.free = tuple(free)
+        if self.depth == 50:
+            allow_deep_recursion()
         if self.depth > MAX_DEPTH:
             raise Error(f"this value is more than {MAX_DEPTH:,} operations deep")
 
@@ -136,7 +163,7 @@ class Node:
         return f"<{type(self).__name__} {self.label}>"
 
 
-_interned: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
+_interned: WeakValueDictionary[object, Node] = WeakValueDictionary()
 _lock = threading.RLock()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sadsl.ir.arrays import Array
 from sadsl.ir.build import ONE
-from sadsl.ir.nodes import Apply, Binder, Call, Check, Const, Index, Item, Node, Read, Symbol, walk
+from sadsl.ir.nodes import Apply, Binder, Call, Check, Const, Index, Item, Node, Read, Role, Symbol, walk
 from sadsl.ir.program import Program
 
 _INFIX = dict(add="+", sub="-", mul="*", div="/", mod="%", pow="^", lt="<", le="<=", eq="==", ne="!=")  # noqa: C408
@@ -39,9 +39,11 @@ class _Printer:
     def _spell(self, node: Node, args: list[str]) -> str:
         match node:
             case Const():
-                return f"{node.value:.12g}"
+                return repr(node.value).removesuffix(".0")
             case Index():
                 return _index(node)
+            case Read() if node.label.role is Role.NOISE:
+                return _indexed(f'noise("{node.label.name}")', args)
             case Read():
                 return _indexed(node.label.name, args)
             case Item():

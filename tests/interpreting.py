@@ -1,0 +1,54 @@
+"""Runs a spec on the interpreter alone, which needs no kernel to be compiled."""
+
+import warnings
+
+import numpy as np
+
+from sadsl.compiler import compile_spec
+from sadsl.frontend import loader
+from sadsl.ir import noise
+from sadsl.ir.interpreter import Interpreter
+from sadsl.ir.nodes import TIME
+from sadsl.ir.step import flatten
+
+
+def compiled(text, params=None, env=None, steps=100):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*has no equation")
+        return compile_spec(loader.parse(text), params or {}, env, steps)
+
+
+def history(text, steps=0, runs=1, params=None, env=None):
+    """Each var and track at t = 0, .., steps, as `[t, run, *axes]`."""
+    program = compiled(text, params, env, steps)
+    step = flatten(program)
+
+    def at(t, values):
+        return Interpreter({TIME: np.array([float(t)]), **values}, lambda name: noise.stream_keys(0, range(runs), name))
+
+    def filled(value):
+        return np.broadcast_to(value, (*value.shape[:-1], runs))
+
+    start = at(0, {})
+    state = {x: start.array(step.initial[x]) if x in step.initial else np.zeros((*x.shape, 1)) for x in step.state}
+    rows = []
+    for t in range(steps + 1):
+        now = at(t, {symbol: filled(value) for symbol, value in state.items()})
+        row = {symbol.name: state[symbol] for symbol in program.variables}
+        rows.append(row | {name: now.array(array) for name, array in step.tracks.items()})
+        state |= {equation.symbol: now.array(equation.next) for equation in step.equations if t < steps}
+    return {name: np.array([np.moveaxis(filled(row[name]), -1, 0) for row in rows]) for name in rows[0]}
+
+
+def trajectory(text, steps, **options):
+    """One run's vars and tracks, as `[t, *axes]`."""
+    return {name: values[:, 0] for name, values in history(text, steps, **options).items()}
+
+
+def value(expression, setup="", **options):
+    return trajectory(f"{setup}\ntrack result = {expression}", 0, **options)["result"][0]
+
+
+def written(array):
+    """An array as a literal of the language."""
+    return repr(np.asarray(array, dtype=float).tolist())
