@@ -1,0 +1,1 @@
+"""From a program to machine code that advances a block of runs, one in each vector lane."""
