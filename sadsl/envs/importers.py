@@ -84,13 +84,13 @@ def _read_npz(path: str, stored: dict[str, Any], gamma: float | None, start: Any
         if value is not None:
             arrays[key] = value
     shared = {
-        "gamma": arrays.pop("gamma", GAMMA),
+        "gamma": np.squeeze(arrays.pop("gamma", GAMMA)),
         "start": arrays.pop("start", None),
         "features": arrays.pop("x", None),
     }
     try:
         if {"p", "r"} <= set(arrays):
-            order = str(arrays.pop("layout")) if "layout" in arrays else None
+            order = str(np.squeeze(arrays.pop("layout")).astype(str)).upper() if "layout" in arrays else None
             masks = {key: arrays.pop(key, None) for key in ("done", "legal")}
             result = MDP.from_arrays(arrays.pop("p"), arrays.pop("r"), order, **masks, **shared)
         elif set(COLUMNS[:5]) <= set(arrays):

@@ -348,10 +348,10 @@ def natural_gradient(
         rest = fitted(weight, total(weight, (advantage - phi @ rough) * phi) + total(steering, phi))
         return unflatten(rough + rest, score)
 
-    first = scores[0].slots[:1]
-    if len(scores) == 1 and first and first[0].size == x.size and first[0] in scores[0].body.sparse:
-        if all(piece.key is x for piece in build.pieces(scores[0].body, first[0])):  # one Fisher matrix a state
-            return Array.closing(symbols[0].axes[:1], [x], parts(solved(scores[0].row(x), [b]))[0])
+    row = scores[0].slots[0] if len(scores) == 1 and scores[0].shape[:1] == (x.size,) else None
+    if row and row in scores[0].body.sparse and all(piece.key is x for piece in build.pieces(scores[0].body, row)):
+        # Each state has its own row of the var, and so its own Fisher matrix.
+        return Array.closing(symbols[0].axes[:1], [x], parts(solved(scores[0].row(x), [b]))[0])
     return solved(with_parts(omega, scores), [x, b])
 
 
