@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 import unicodedata
 from collections.abc import Callable, Sequence
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
 from lark.visitors import Transformer_NonRecursive
+from platformdirs import user_cache_dir
 
 from sadsl.diagnostics import Diagnostic, Error, Source, Span, suggest
 from sadsl.frontend import syntax as s
@@ -50,9 +53,14 @@ _TERMINALS = {"NAME": "a name", "STRING": "text in double quotes", "$END": "a ne
 
 @functools.cache
 def grammar(strict: bool = False) -> Lark:
-    text = files(__package__).joinpath("grammar.lark").read_text("utf-8")
+    text = Path(__file__).with_name("grammar.lark").read_text("utf-8")
+    cache: str | bool = False  # lark checks the saved tables, and builds them again if they are stale or broken
+    with contextlib.suppress(OSError):
+        folder = Path(os.environ.get("SADSL_CACHE") or user_cache_dir("sadsl"))
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        cache = not strict and os.access(folder, os.W_OK) and str(folder / "grammar.pickle")
     start = ["statement", "expr"]
-    return Lark(text, parser="lalr", lexer="basic", start=start, propagate_positions=True, strict=strict)
+    return Lark(text, parser="lalr", lexer="basic", start=start, propagate_positions=True, strict=strict, cache=cache)
 
 
 def normal_name(text: str) -> str:
@@ -88,7 +96,8 @@ def _starts_statement(source: Source, token: Token, previous: Token) -> bool:
     """A statement's word in the middle of an unfinished line is a misused name, and reported as one."""
     same_line = previous.end_line == token.line and "\n" not in source.text[previous.end_pos : token.start_pos]
     finished = previous.type in ("NAME", "NUMBER", "STRING", "PRIME") or previous in (")", "]", "env")
-    return token in STATEMENT_WORDS and token.type != "STRING" and (finished or not same_line)
+    dropped = token == "env" and previous in ("without", ",")
+    return token in STATEMENT_WORDS and not dropped and (finished or not same_line)
 
 
 def _span(source: Source, token: Token) -> Span:
@@ -103,7 +112,7 @@ def _tokens(source: Source) -> tuple[list[Token], list[Diagnostic]]:
     text, problems = source.text, list[Diagnostic]()
     while len(problems) < 10:
         try:
-            return list(grammar().lex(text)), problems
+            return list(grammar().parse_interactive(text, "expr").lexer_thread.lex(None)), problems
         except UnexpectedCharacters as error:
             at = error.pos_in_stream or 0
             hint = next((hint for characters, hint in _TYPE_INSTEAD.items() if text[at] in characters), None)
