@@ -4,37 +4,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sadsl.api import load as load
-    from sadsl.api import parse as parse
-    from sadsl.api import plot as plot
-    from sadsl.api import resume as resume
-    from sadsl.api import run as run
-    from sadsl.api import summary as summary
-    from sadsl.diagnostics import Error as Error
-    from sadsl.diagnostics import SadslWarning as SadslWarning
-    from sadsl.envs.mdp import MDP as MDP
+    from sadsl.api import check, load, parse, plot, resume, run, summary
+    from sadsl.diagnostics import Error, SadslWarning
+    from sadsl.envs.mdp import MDP
+    from sadsl.extend.decorators import Matrix, Vector, distribution, environment, operator, projection
 
-# Each public name and its module, which is imported on first use. Type checkers read the imports above.
+# Each module is imported when one of its names is first used. Type checkers read the imports above.
 _EXPORTS = {
-    "Error": "sadsl.diagnostics",
-    "MDP": "sadsl.envs.mdp",
-    "SadslWarning": "sadsl.diagnostics",
-    "load": "sadsl.api",
-    "parse": "sadsl.api",
-    "plot": "sadsl.api",
-    "resume": "sadsl.api",
-    "run": "sadsl.api",
-    "summary": "sadsl.api",
+    "api": ("check", "load", "parse", "plot", "resume", "run", "summary"),
+    "diagnostics": ("Error", "SadslWarning"),
+    "envs.mdp": ("MDP",),
+    "extend.decorators": ("Matrix", "Vector", "distribution", "environment", "operator", "projection"),
+    "notebook": ("load_ipython_extension",),
 }
-__all__ = list(_EXPORTS)
+# fmt: off
+__all__ = [
+    "MDP", "Error", "Matrix", "SadslWarning", "Vector", "check", "distribution", "environment", "load", "operator",
+    "parse", "plot", "projection", "resume", "run", "summary",
+]
+# fmt: on
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("sadsl")
-    if name not in _EXPORTS:
-        raise AttributeError(f"module 'sadsl' has no attribute {name!r}")
-    return getattr(import_module(_EXPORTS[name]), name)
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(import_module(f"sadsl.{module}"), name)
+    raise AttributeError(f"module 'sadsl' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

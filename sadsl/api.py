@@ -90,6 +90,33 @@ def load(folder: Location) -> xarray.Dataset:
     return read_results(Path(folder))
 
 
+def check(
+    spec: SpecLike,
+    params: Mapping[str, Any] | None = None,
+    *,
+    env: Location | MDP | None = None,
+    steps: float | None = None,
+    seed: int = 0,
+    python: bool = True,
+) -> dict[str, Any]:
+    """What `sadsl check --json` prints: the theory that applies to a spec, at run 0's initial state.
+
+    Where the spec declares a sweep, the param keeps its default unless `params` gives it one value.
+    """
+    (loaded,) = load_specs([spec], python)
+
+    from sadsl import compiler
+    from sadsl.runtime.study import DEFAULT_STEPS, make_study
+    from sadsl.theory.findings import findings
+
+    study = make_study([loaded], params, env, steps, 1, seed, own_sweeps=False)
+    for name in study.sweeps:
+        raise Error(f"`check` takes one value of `{name}`, not a sweep")
+    own = compiler.settings(loaded, study.params, study.env).steps
+    horizon = next(count for count in (study.steps, own, DEFAULT_STEPS) if count is not None)
+    return findings(compiler.compile_spec(loaded, study.params, study.env, horizon), study.seed, horizon)
+
+
 def summary(data: xarray.Dataset | Location, *, fit: tuple[float, float] | None = None) -> dict[str, Any]:
     """What `sadsl run --json` prints: final means, intervals, failures, and slopes over the steps `fit`."""
     from sadsl.report.summary import summarise
@@ -128,7 +155,7 @@ def load_specs(specs: SpecLike | Sequence[SpecLike], python: bool) -> list[Spec]
             raise Error(f"a spec is a path, a built-in name or the result of sadsl.parse, not {spec!r:.80}")
         if isinstance(spec, str) and "\n" in spec:
             raise Error("this looks like the text of a spec, not its path", hint="pass sadsl.parse(text)")
-        loaded.append(spec if isinstance(spec, Spec) else loader.load_spec(os.fspath(spec), allow_python=python))
+        loaded.append(loader.current(spec, python) if isinstance(spec, Spec) else loader.load_spec(spec, python))
     return loaded
 
 

@@ -9,7 +9,7 @@ from test_runtime import EXACT, NOISY
 from typer.testing import CliRunner
 
 import sadsl
-from sadsl.cli import COMMANDS, app
+from sadsl.cli import COMMANDS, application
 from sadsl.cli.common import read_params
 
 
@@ -22,7 +22,7 @@ def workspace(tmp_path, monkeypatch):
 
 
 def call(line, status=0):
-    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    result = CliRunner().invoke(application(), line.split(), catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 
@@ -85,6 +85,9 @@ def test_set_splits_only_at_outer_commas():
         ("run exact.sa --seeds 1.5", "whole number"),
         ("run exact.sa --fit 5", "fit must be"),
         ("run exact.sa --csv exact.sa", "will not write over"),
+        ("run exact.sa --plot a.png --track frist", "did you mean `first`"),
+        ("run exact.sa --plot a.png --x c", "no sweep `c`"),
+        ("run exact.sa --loglog", "add --plot"),
         ("resume .", "not a run folder"),
         ("plot nowhere", "nowhere"),
         ("solve nonsense(3)", "nonsense"),
@@ -133,4 +136,5 @@ def test_only_what_is_needed_is_imported():
 
 
 def test_every_export_resolves():
-    assert all(getattr(sadsl, name).__name__ == name for name in sadsl.__all__)
+    exported = {name for names in sadsl._EXPORTS.values() for name in names}
+    assert exported == {*sadsl.__all__, "load_ipython_extension"} and all(getattr(sadsl, name) for name in exported)

@@ -155,6 +155,25 @@ def test_loglog_shows_fitted_and_predicted_slopes():
         assert rise / run == pytest.approx(slope)
 
 
+@pytest.mark.parametrize(
+    ("values", "loglog", "scales"),
+    [
+        (LOG_STEPS**-0.5, None, "log log"),
+        (np.log(LOG_STEPS) - 5, None, "log linear"),
+        (1 / LOG_STEPS, False, "linear linear"),
+    ],
+)
+def test_log_spaced_checkpoints_get_log_axes(values, loglog, scales):
+    (axes,) = figure(synthetic.results({"e": np.outer([1, 2], values)}, LOG_STEPS), loglog=loglog).axes
+    assert f"{axes.get_xscale()} {axes.get_yscale()}" == scales
+
+
+def test_a_derived_variable_can_be_plotted(grid):
+    data = grid.to_dataset()
+    data["twice"] = (2 * data["J"]).drop_attrs()
+    assert sadsl.plot(data, "twice").axes[1].lines[0].get_ydata()[-1] == 16
+
+
 @pytest.mark.parametrize("options", [{}, {"loglog": True}, {"distribution": True}, {"x": "c"}])
 @pytest.mark.parametrize("failed", [1, 4])
 def test_every_kind_of_plot_marks_failed_runs(options, failed):

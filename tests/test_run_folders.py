@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray
-from test_runtime import NOISY
+from test_runtime import NOISY, REMEMBERING
 
 import sadsl
 from sadsl.runtime import driver, folder, ledger
@@ -23,7 +23,7 @@ OPTIONS = {"params": {"c": [0.5, 1]}, "steps": 3000, "seeds": 4, "every": 100}
 @pytest.fixture
 def spec(tmp_path):
     path = tmp_path / "noisy.sa"
-    path.write_text(NOISY)
+    path.write_text(REMEMBERING)
     return path
 
 
@@ -141,7 +141,7 @@ def test_what_would_change_results_is_refused(out, text, first, then, message):
 
 
 @pytest.mark.parametrize("edited", ["main.sa", "noisy.sa", "b.csv"])
-def test_an_edited_or_missing_file_is_refused_until_it_is_put_back(spec, out, edited):
+def test_an_edited_file_is_refused_and_a_missing_one_comes_from_its_copy(spec, out, edited):
     (spec.parent / "b.csv").write_text("1\n2\n")
     main = spec.parent / "main.sa"
     main.write_text('use "noisy.sa" axis D = 2 param b[D] = load("b.csv") track table = sum(b)')
@@ -151,10 +151,28 @@ def test_an_edited_or_missing_file_is_refused_until_it_is_put_back(spec, out, ed
     with pytest.raises(sadsl.Error, match=f"{edited} has changed"):
         sadsl.resume(out, steps=20)
     (spec.parent / edited).unlink()
-    with pytest.raises(sadsl.Error, match=f"{edited} has gone"):
-        sadsl.resume(out, steps=20)
-    shutil.copy(next(out.glob(f"sources/*-{edited}")), spec.parent / edited)
     xarray.testing.assert_identical(sadsl.resume(out.rename(out.with_name("moved")), steps=20), expected)
+
+
+def test_a_changed_operator_is_refused(out, monkeypatch):
+    def define(scale):
+        @sadsl.operator
+        def scaled(x: float) -> float:
+            return scale * x
+
+    session = {}
+    for module in ("sadsl.extend.decorators", "sadsl.frontend.custom"):
+        monkeypatch.setattr(f"{module}.SESSION", session)
+    define(2)
+    sadsl.run(sadsl.parse("track x = scaled(t)"), steps=1, out=out)
+    session.clear()
+    with pytest.raises(sadsl.Error, match="`scaled` must be defined again"):
+        sadsl.resume(out, steps=2)
+    define(3)
+    with pytest.raises(sadsl.Error, match="`scaled` has changed"):
+        sadsl.resume(out, steps=2)
+    define(2)
+    assert sadsl.resume(out, steps=2)["x"].values.tolist() == [[0, 2, 4]]
 
 
 def test_an_mdp_from_python_is_kept(out):

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -24,6 +25,7 @@ track error = (w - target)^2
 track noise = recent(y)
 run steps = 100, seeds = 4, every = 30
 """
+REMEMBERING = NOISY.replace("toward y", "toward window(y, 3) / 3") + "track paid = total(lag(y, 2))"
 # w = 1 - (1 - c)^t in every entry.
 EXACT = """
 param c = 0.5
@@ -95,6 +97,35 @@ def test_a_run_depends_on_nothing_beside_it(monkeypatch):
     assert not np.isin(run(NOISY, {"c": 0.7}, seed=1)["w"], crowd["w"]).any()
 
 
+@pytest.mark.parametrize("name", ["offpac_kl", "compatible_nac"])
+def test_vars_are_the_same_bits_for_any_seeds_threads_and_checkpoints(name):
+    def final(**options):
+        data = sadsl.run(name, steps=3000, **options).isel(seed=0, step=-1)
+        return data.drop_attrs()
+
+    alone = final(seeds=1, threads=1, every=3000)
+    assert alone["theta"].any()
+    xarray.testing.assert_identical(alone, final(seeds=30, threads=2, every=700))
+
+
+def test_hidden_state_stays_out_of_the_dataset():
+    assert set(run(REMEMBERING).data_vars) == {"w", "error", "noise", "paid", "failed_at"}
+
+
+def test_memory_does_not_grow_with_the_steps():
+    def peak(steps):
+        tracemalloc.start()
+        try:
+            run(NOISY, steps=steps, every=steps // 10, threads=1)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    run(NOISY)
+    # One byte a step would be twice this.
+    assert peak(2_000_000) - peak(100) < 1_000_000
+
+
 def test_specs_are_joined_by_track_name_and_share_their_draws():
     other = NOISY.replace("param c = 0.5", "let c = 1").replace("track error", "track miss")
     data = sadsl.run([sadsl.parse(NOISY, "a"), sadsl.parse(other, "b")], {"c": [1, 0.5]})
@@ -144,9 +175,10 @@ def layout(params, seeds, wanted=1):
     return [list(Ledger(study, group).blocks(wanted)) for group in plan.plan(study)]
 
 
-def test_blocks_are_full_and_keep_the_threads_busy():
+def test_blocks_are_full_and_keep_the_threads_busy(monkeypatch):
+    monkeypatch.setattr("sadsl.runtime.ledger.max_width", lambda program: 32)
     assert [len(seeds) for _, seeds in layout({"c": np.linspace(0, 1, 256)}, 1)[0]] == [32] * 8
-    assert [len(seeds) for _, seeds in layout({}, 30, wanted=2)[0]] == [15, 15]
+    assert [len(seeds) for _, seeds in layout({}, 30, wanted=2)[0]] == [16, 14]
     assert [set(points) for points, _ in layout({"c": [0.1, 0.2]}, 30)[0]] == [{0}, {1}]
 
 

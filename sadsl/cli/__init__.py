@@ -5,33 +5,39 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 import sadsl
-from sadsl.cli import library, studies
 from sadsl.cli.common import INTERRUPTED, guarded
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-
-COMMANDS: dict[str, Callable[..., None]] = {
-    "run": studies.run,
-    "resume": studies.resume,
-    "plot": studies.plot,
-    "solve": library.solve,
-    "list": library.list_everything,
-    "new": library.new,
+COMMANDS = {
+    "run": "studies.run",
+    "resume": "studies.resume",
+    "plot": "studies.plot",
+    "solve": "library.solve",
+    "show": "show.show",
+    "list": "library.list_everything",
+    "new": "library.new",
 }
-for _name, _command in COMMANDS.items():
-    app.command(_name)(guarded(_command))
+
+
+def application(only: str | None = None) -> typer.Typer:
+    """Each flag takes typer a moment to set up, so a known command is set up alone."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(_overview)
+    for name in [only] if only in COMMANDS else COMMANDS:
+        module, function = COMMANDS[name].split(".")
+        app.command(name)(guarded(getattr(import_module(f"sadsl.cli.{module}"), function)))
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -40,7 +46,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _overview(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
@@ -64,7 +69,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="sadsl")
+        application(*sys.argv[1:2])(prog_name="sadsl")
     except SystemExit as end:
         if end.code == INTERRUPTED:
             # A thread that is compiling cannot be stopped, and Python would wait for it.

@@ -48,9 +48,9 @@ def write(message: str, styles: Mapping[str, str], stderr: bool = False) -> None
     if not stream.isatty():
         print(message, file=stream)
         return
-    from rich.text import Text
+    from sadsl.report.lexer import with_excerpts
 
-    text = Text(message)
+    text = with_excerpts(message)
     for pattern, style in styles.items():
         text.highlight_regex(pattern, style)
     console(stderr).print(text, soft_wrap=True)

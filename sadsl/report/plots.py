@@ -131,37 +131,37 @@ def draw(
     columns = math.ceil(across / math.ceil(across / _MOST_COLUMNS))
     colors = _colors(list(levels[color])) if color else {}
 
+    panels = {}
+    for number in range(count):
+        track, cell = tracks[number // per_track], np.unravel_index(number % per_track, sizes)
+        where = {dim: list(levels[dim])[i] for dim, i in zip(dims, cell, strict=True)}
+        if own := [c for c in chosen if c.track == track and all(c.where.get(d, v) == v for d, v in where.items())]:
+            panels[number] = where, own
+    rows = sorted({number // columns for number in panels})
+
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         # Panels say for themselves what a log axis hides.
         warnings.filterwarnings("ignore", ".*no positive values")
-        rows = math.ceil(count / columns)
         width, height = (4.8, 3.1) if count == 1 else (3.2, 2.4)
-        figure = (new_figure or Figure)(figsize=(width * columns, height * rows + 0.5), layout="constrained")
-        for number in range(count):
-            track, cell = tracks[number // per_track], np.unravel_index(number % per_track, sizes)
-            where = {dim: list(levels[dim])[i] for dim, i in zip(dims, cell, strict=True)}
-            by_color: dict[Any, list[Curve]] = defaultdict(list)
-            for curve in chosen:
-                if curve.track == track and all(curve.where.get(dim, v) == v for dim, v in where.items()):
-                    by_color[curve.where.get(color) if color else None].append(curve)
-            if by_color:
-                axes = figure.add_subplot(rows, columns, number + 1)
-                if number % columns == 0 or number % per_track == 0:
-                    axes.set_ylabel(_text(track))
-                notes = _panel(axes, by_color, colors, color, list(levels[x]) if x else [], options)
-                _title(axes, describe(where), [curve for own in by_color.values() for curve in own], notes)
+        figure = (new_figure or Figure)(figsize=(width * columns, height * len(rows) + 0.5), layout="constrained")
+        for number, (where, own) in panels.items():
+            axes = figure.add_subplot(
+                len(rows), columns, rows.index(number // columns) * columns + number % columns + 1
+            )
+            if number % columns == 0 or number % per_track == 0 or number - 1 not in panels:
+                axes.set_ylabel(_text(own[0].track))
+            notes = _panel(axes, own, colors, color, list(levels[x]) if x else [], options)
+            _title(axes, describe(where), own, notes)
         _legend(figure, chosen, colors, color, options)
     return figure
 
 
 def _panel(
-    axes: Axes,
-    by_color: dict[Any, list[Curve]],
-    colors: dict[Any, Any],
-    color: str | None,
-    ticks: list[Any],
-    options: Options,
+    axes: Axes, shown: list[Curve], colors: dict[Any, Any], color: str | None, ticks: list[Any], options: Options
 ) -> set[str]:
+    by_color: dict[Any, list[Curve]] = defaultdict(list)
+    for curve in shown:
+        by_color[curve.where.get(color) if color else None].append(curve)
     named = any(isinstance(tick, str) for tick in ticks)
     places = {tick: float(i if named else tick) for i, tick in enumerate(ticks)}
     series = []

@@ -16,6 +16,7 @@ import numpy as np
 from attrs import asdict, evolve
 from filelock import FileLock, Timeout
 
+from sadsl import compiler
 from sadsl.diagnostics import Error, as_count
 from sadsl.envs.mdp import MDP
 from sadsl.frontend.loader import Spec, load_spec, parse
@@ -66,16 +67,18 @@ def _copy_name(path: str, digest: str) -> str:
     return f"{_SOURCES}/{digest[:16]}-{Path(path).name}"
 
 
-def _path(spec: Spec) -> str | None:
-    """A spec's own file is the first that it read, unless it was parsed from a text."""
-    return None if f"<{spec.name}>" in spec.folders else next(iter(spec.files))
-
-
 def write_study(folder: Path, study: Study, finished: bool) -> None:
     """The manifest goes first, so that a folder is either empty or known for a study."""
     specs: list[dict[str, Any]] = [
-        {"name": s.name, "path": _path(s), "folders": s.folders, "text": s.text, "files": digests(s)}
-        for s in study.specs
+        {
+            "name": spec.name,
+            "path": spec.origin[1],
+            "folders": spec.folders,
+            "text": spec.text,
+            "functions": compiler.fingerprints(spec, study.env),
+            "files": digests(spec),
+        }
+        for spec in study.specs
     ]
     manifest = {
         "format": FORMAT,
@@ -153,7 +156,7 @@ def _read_study(folder: Path, allow_python: bool) -> Study:
             with np.load(folder / _ENVIRONMENT) as arrays:
                 env = _environment(dict(arrays))
         return Study(
-            tuple(_read_spec(folder, entry, allow_python) for entry in manifest["specs"]),
+            tuple(_read_spec(folder, entry, env, allow_python) for entry in manifest["specs"]),
             {name: np.array(v) if isinstance(v, list) else v for name, v in manifest["params"].items()},
             {name: tuple(values) for name, values in manifest["sweeps"].items()},
             env,
@@ -165,24 +168,30 @@ def _read_study(folder: Path, allow_python: bool) -> Study:
         )
 
 
-def _read_spec(folder: Path, entry: dict[str, Any], allow_python: bool) -> Spec:
-    """The spec is read again from where it was, once every file that it used is known to be the same."""
+def _read_spec(folder: Path, entry: dict[str, Any], env: str | MDP | None, allow_python: bool) -> Spec:
+    """A file that was edited is refused, since its author expects the edit to count. One that has gone has a copy."""
+    kept = {}
     for path, digest in entry["files"].items():
-        if not Path(path).is_file() or hashlib.sha256(Path(path).read_bytes()).hexdigest() != digest:
-            raise Error(
-                f"cannot resume {folder}: {path} has {'changed' if Path(path).exists() else 'gone'} since it began",
-                hint=f"put back the original, which is kept as {folder / _copy_name(path, digest)}",
-            )
+        copy = folder / _copy_name(path, digest)
+        source = Path(path) if Path(path).is_file() else copy
+        kept[path] = source.read_bytes()
+        if hashlib.sha256(kept[path]).hexdigest() != digest:
+            hint = f"put back the original, which is kept as {copy}" if source != copy else None
+            raise Error(f"cannot resume {folder}: {source} has changed since the study began", hint=hint)
     if entry["path"] is not None:
-        spec = load_spec(entry["path"], allow_python)
+        spec = load_spec(entry["path"], allow_python, kept)
     else:
         began_in = entry["folders"][f"<{entry['name']}>"]
-        with chdir(began_in) if entry["files"] and Path(began_in).is_dir() else nullcontext():
-            spec = parse(entry["text"], entry["name"], allow_python)
-    if new := spec.files.keys() - entry["files"].keys():
-        raise Error(f"cannot resume {folder}: its spec would now use {min(new)}, which it did not use before")
+        with chdir(began_in) if kept and Path(began_in).is_dir() else nullcontext():
+            spec = parse(entry["text"], entry["name"], allow_python, kept)
     spec.name = entry["name"]
     spec.folders |= entry["folders"]
+    functions = compiler.fingerprints(spec, env)
+    for name, _ in sorted(functions.items() ^ entry["functions"].items()):
+        what = "has changed since the study began" if name in functions else "must be defined again first"
+        raise Error(f"cannot resume {folder}: the Python function `{name}` {what}")
+    if new := spec.files.keys() - kept.keys():
+        raise Error(f"cannot resume {folder}: its spec would now use {min(new)}, which it did not use before")
     return spec
 
 

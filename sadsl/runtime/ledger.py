@@ -71,7 +71,7 @@ class Ledger:
             parts = np.split(np.arange(len(points)), np.flatnonzero(np.diff(points)) + 1)
             # A param that is the same in every lane is cheaper, so points share a block only to fill it.
             for part in parts if 2 * len(points) >= width * len(parts) else [np.arange(len(points))]:
-                for block in np.array_split(part, -(-len(part) // width)):
+                for block in np.split(part, range(width, len(part), width)):
                     yield points[block], seeds[block]
 
     def task(self, rows: Rows, seconds: float) -> Task:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from sadsl import compiler
 from sadsl.backend.block import bytes_per_run
 from sadsl.diagnostics import Error
-from sadsl.runtime.study import Study, Value, params_of
+from sadsl.runtime.study import DEFAULT_STEPS, Study, Value, params_of
 from sadsl.runtime.work import Recipe
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 Spacing = int | compiler.LogSpaced | None
 
-DEFAULT_STEPS = 10_000
 DEFAULT_CHECKPOINTS = 100
 MAX_CHECKPOINTS = 10_000_000
 # Results exist as the ledger, as the dataset and, while saving, as the bytes of a file.

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Scalar = float | str
 Value = Scalar | NDArray[np.float64]
 
+DEFAULT_STEPS = 10_000
 MAX_POINTS = 100_000
 MAX_SEED = 2**53 - 1
 
@@ -51,6 +52,7 @@ def make_study(
     seeds: Any = None,
     seed: Any = 0,
     every: Any = None,
+    own_sweeps: bool = True,
 ) -> Study:
     if not specs:
         raise Error("there is no spec to run")
@@ -85,7 +87,7 @@ def make_study(
         compiler.settings(spec, params_of(settings.params, fixed), env)
         for spec, settings in zip(specs, declared, strict=True)
     ]
-    sweeps = _merge_sweeps(specs, own, fixed, swept)
+    sweeps = _merge_sweeps(specs, own, fixed, swept) if own_sweeps else swept
     horizon = fixed.pop("steps", None)
     if seeds is None:
         seeds = max(settings.seeds or 1 for settings in own)

@@ -45,7 +45,7 @@ class Recipe:
     def _payload(self) -> bytes:
         import cloudpickle
 
-        return bytes(cloudpickle.dumps((self.spec, self.params, self.env, self.steps)))
+        return bytes(cloudpickle.dumps((compiler.portable(self.spec, self.env), self.params, self.env, self.steps)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (self._payload,)
