@@ -1,10 +1,10 @@
 """`grad` against finite differences, and the sparsity and stability that the language promises."""
 
 import random
-import re
 
 import numpy as np
 import pytest
+from generating import DECLARATIONS, filled
 from interpreting import compiled, trajectory, value, written
 from numpy.testing import assert_allclose
 from scipy import special
@@ -16,65 +16,7 @@ from sadsl.ir.nodes import Reduce, walk
 from sadsl.ir.step import flatten
 
 # N and M are of one size, so that an index which captures another goes unnoticed by the checks of shapes.
-SETUP = """
-    axis N = 3  axis M = 3  axis K = 2
-    var v.c = 0  var v.x[N] = 0  var v.y[M] = 0  var v.W[K, N] = 0  var v.Q[N, N] = 0
-    var n: N = 1  var m: M = 2  var k: K = 0  var next[N]: N = [2, 2, 0]  var mask[N] = [1, 0, 1]
-    param direction = sin(linspace(1, 22, 22))
-    let positive(z) = 1.5 + sin(z)
-    let definite(z) = z @ transpose(z) + eye(N)
-"""
-# What an expression over some axes may be. `<..>` is another over those axes, `<:N>` an index of N, and `<i N|..>`
-# has the index i in scope.
-ANY = [
-    *("(<*> + <*>)", "(<*> - <>)", "(<*> * <*>)", "(<> * <*>)", "(<*> / positive(<*>))", "(-<*>)", "(tanh(<*>)^2)"),
-    *("(positive(<*>)^sin(<>))", "exp(cos(<*>))", "log(positive(<*>))", "sqrt(positive(<*>))", "sigmoid(<*>)"),
-    *("abs(<*>)", "relu(<*>)", "max(<*>, <*>)", "clip(<*>, -0.7, positive(<>))", "(if <> < 0.1 then <*> else <*>)"),
-    *("((<:N> == <:N>) * <*>)", "sum(i in N: <i N|*>)", "mean(i in M: <i M|*>)", "max(i in K: <i K|*>)"),
-    *("min(i in N: <i N|*>)", "[<*>, <*>][<:K>]", "ball(0.8)(<*>)", "sum(i in N: (i == <:N>) * <i N|*>)"),
-]
-BY_AXES = {
-    "": [
-        *("<N>[<:N>]", "<M>[<:M>]", "<KN>[<:K>, <:N>]", "<NN>[<:N>, <:N>]", "(<N> @ <NN> @ <N>)", "dot(<KN>, <KN>)"),
-        *("sum(<NN>)", "max(<KN>)", "norm(<N>)", "logsumexp(<M>)", "log(softmax(<N>)[<:N>])", "dot(v, v)"),
-        *("entropy(softmax(<N>, mask))", "kl(softmax(<M>), softmax(<M>))", "(<> % 0.77)"),
-        *("sum(i in N: sum(j in N: <i N j N|>))", "flatten(v)[11]"),
-    ],
-    "N": [
-        *("[i in N: <i N|>]", "(<NN> @ <N>)", "(<K> @ <KN>)", "<KN>[<:K>]", "<NN>[<:N>]", "diag(<NN>)", "<N>[next]"),
-        *("softmax(<N>, mask)", "(onehot(<:N>) * <>)", "solve(definite(<NN>), <N>)", "simplex()(<N>)"),
-        "grad(<> + v.x @ v.x, v.x)",
-    ],
-    "M": ["[i in M: <i M|>]", "log_softmax(<M>)", "(<N> @ outer(<N>, <M>))"],
-    "K": ["[i in K: <i K|>]", "(<KN> @ <N>)", "(<N> @ pinv(<KN> + 5 * [[1, 0, 0], [0, 1, 0]]))", "logsumexp(<KN>)"],
-    "KN": ["[i in K, j in N: <i K j N|>]", "outer(<K>, <N>)", "(<KN> @ <NN>)", "grad(<> * sum(v.W), v).W"],
-    "NN": [
-        *("[i in N: <i N|N>]", "(<NN> @ <NN>)", "transpose(<NN>)", "diag(<N>)", "softmax(<NN>)"),
-        *("cholesky(definite(<NN>))", "solve(definite(<NN>), <NN>)", "grad(<N> * v.x, v.x)"),
-    ],
-}
-LEAVES = {
-    "": ["v.c", "v.x[<:N>]", "v.y[<:M>]", "v.W[<:K>, <:N>]", "v.Q[<:N>, <:N>]"],
-    "N": ["v.x", "v.Q[<:N>]", "v.W[<:K>]"],
-    "M": ["v.y"],
-    "K": ["(v.W @ v.x)"],
-    "KN": ["v.W"],
-    "NN": ["v.Q"],
-}
-
-
-def expression(rng, axes, depth, scope):
-    def fill(hole):
-        bound, _, wanted = hole[1].rpartition("|")
-        if wanted.startswith(":"):
-            bound_here = [name for name, axis in scope.items() if axis == wanted[1]]
-            index = rng.choice([*bound_here * 3, wanted[1].lower()])
-            return f"next[{index}]" if wanted == ":N" and rng.random() < 0.2 else index
-        inner = scope | dict(zip(bound.split()[::2], bound.split()[1::2], strict=True))
-        return expression(rng, wanted.replace("*", axes), depth - rng.choice([1, 1, 2]), inner)
-
-    forms = LEAVES[axes] if depth <= 0 else rng.choice([ANY, BY_AXES[axes]])
-    return re.sub(r"<([:|*\w ]*)>", fill, rng.choice(forms))
+SETUP = f"axis N = 3  axis M = 3  axis K = 2  param direction = sin(linspace(1, 22, 22)) {DECLARATIONS}"
 
 
 def assert_gradient(text, seed=0):
@@ -98,7 +40,7 @@ def assert_gradient(text, seed=0):
 @pytest.mark.filterwarnings("ignore:.*gradient is 0")
 @pytest.mark.parametrize("seed", range(120))
 def test_random_expression(seed):
-    assert_gradient(expression(random.Random(seed), "", 4, {}), seed)
+    assert_gradient(filled("<>", random.Random(seed), 5), seed)
 
 
 @pytest.mark.parametrize(

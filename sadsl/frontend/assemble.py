@@ -171,7 +171,7 @@ def _too_large(program: Program) -> Iterator[Diagnostic]:
         nodes = walk([root], lambda node: node not in seen)
         seen.update(nodes)
         loops = [node.body.free for node in nodes if isinstance(node, Binder) and not node.sparse]
-        terms = max((math.prod(i.size for i in free if i.label[0] == "bound") for free in loops), default=0)
+        terms = max((math.prod(i.size for i in free if i not in root.sparse) for free in loops), default=0)
         if terms > MAX_TERMS:
             yield Diagnostic(f"this goes through {terms:,} terms at every step; the limit is {MAX_TERMS:,}", span)
     hidden = [*program.accumulators, *(e for h in program.dynamics.histories.values() for e in h.buffers)]

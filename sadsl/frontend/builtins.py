@@ -246,20 +246,20 @@ def load(site: Site, path: str) -> Value:
 
 
 @LIBRARY
-def linspace(site: Site, first: float, last: float, count: int) -> Value:
+def linspace(site: Site, first: float, last: float, count: float) -> Value:
     """Evenly spaced values."""
     axis = Axis("", as_count(count, "`count`", 1, MAX_SPACED))
     if not math.isfinite(last - first):
         raise Error("`linspace` takes finite end points")
-    return literal(np.linspace(first, last, count), [axis])
+    return literal(np.linspace(first, last, axis.size), [axis])
 
 
 @LIBRARY
-def logspace(site: Site, first: float, last: float, count: int) -> Value:
+def logspace(site: Site, first: float, last: float, count: float) -> Value:
     """Values from first to last, evenly spaced in their logarithm."""
     if not (0 < first < math.inf and 0 < last < math.inf):
         raise Error("`logspace` takes its positive end points themselves", hint="as in `logspace(1e-3, 1, 13)`")
     axis = Axis("", as_count(count, "`count`", 1, MAX_SPACED))
     # Rounded, so that 0.01 in the middle of a sweep can be selected as 0.01.
-    values = [float(f"{value:.14g}") for value in np.geomspace(first, last, count)]
+    values = [float(f"{value:.14g}") for value in np.geomspace(first, last, axis.size)]
     return literal(np.array(values), [axis])

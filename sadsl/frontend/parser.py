@@ -48,7 +48,24 @@ _TYPE_INSTEAD = {
     "‖∥": "write `norm(x)`",
     "⊤": "write `dot(x, y)` or `transpose(m)`",
 }
-_TERMINALS = {"NAME": "a name", "STRING": "text in double quotes", "$END": "a new statement", "PRIME": "`'`"}
+_EXPECTED = {  # the first that the parser accepts
+    "NUMBER": "a value",
+    "PARAM": "a statement",
+    "THEN": "`then`",
+    "ELSE": "`else`",
+    "RPAR COMMA": "`,` or `)`",
+    "RSQB COMMA": "`,` or `]`",
+    "RPAR TIMES": "`)`",
+    "TOWARD": "`toward` or `along`",
+    "AT": "`at`",
+    "EQUAL TILDE": "`=` or `~`",
+    "EQUAL": "`=`",
+    "TILDE": "`~`",
+    "$END TIMES": "an operator or a new statement",
+    "$END": "a new statement",
+    "NAME": "a name",
+    "STRING": "text in double quotes",
+}
 
 
 @functools.cache
@@ -134,22 +151,27 @@ def _parse(source: Source, tokens: Sequence[Token], start: str) -> s.Syntax:
         parser = grammar().parse_interactive(start=start)  # the failed one has reduced past the point of choice
         for token in tokens[:position]:
             parser.feed_token(token)
-        raise _unexpected(source, tokens, position, parser.choices()) from None  # type: ignore[no-untyped-call]
+        raise _unexpected(source, tokens, position, parser.accepts()) from None  # type: ignore[no-untyped-call]
     result: s.Syntax = _Builder(source).transform(tree)
     return result
 
 
-def _unexpected(source: Source, tokens: Sequence[Token], position: int, choices: dict[str, Any]) -> Error:
+def _unexpected(source: Source, tokens: Sequence[Token], position: int, choices: set[str]) -> Error:
     seen = tokens[:position]
     unclosed: list[Token] = []
     for token in seen:
-        unclosed = [*unclosed, token] if token in ("(", "[") else unclosed[:-1] if token in (")", "]") else unclosed
-    expected = _expected(set(choices), seen, unclosed)
+        if token in ("(", "["):
+            unclosed.append(token)
+        elif token in (")", "]"):
+            unclosed.pop()
+    expected = _expected(choices)
     if position == len(tokens):
         if unclosed and "NUMBER" not in choices:
             return Error(f"this `{unclosed[-1]}` is never closed", _span(source, unclosed[-1]))
         return Error(f"expected {expected} after `{seen[-1]}`", _span(source, seen[-1]))
     token, hint = tokens[position], None
+    if unclosed and seen[-1].end_line != token.line and token in INNER_WORDS[:6]:
+        return Error(f"this `{unclosed[-1]}` is never closed", _span(source, unclosed[-1]))
     if token in STATEMENT_WORDS + INNER_WORDS and token != "if" and "NAME" in choices:
         hint = f"`{token}` is a reserved word, so it cannot be a name"
     elif token == "if":
@@ -167,26 +189,12 @@ def _unexpected(source: Source, tokens: Sequence[Token], position: int, choices:
     return Error(f"expected {expected}, not `{token}`", _span(source, token), hint)
 
 
-def _expected(choices: set[str], seen: Sequence[Token], unclosed: Sequence[Token]) -> str:
-    if "NUMBER" in choices:
-        return "a value"
-    if "PARAM" in choices:
-        return "a statement"
-    if "TIMES" in choices:  # after an operand the parser's table lists all that could follow any operand
-        pending = [word for word in ("then", "else") if seen.count(word) < seen.count("if")]
-        if pending:
-            return f"`{pending[0]}`"
-        if unclosed:
-            return "`,` or " + ("`)`" if unclosed[-1] == "(" else "`]`")
-        if seen[0] == "update" and "toward" not in seen and "along" not in seen:
-            return "`toward` or `along`" if "at" in seen else "`at`"
-        if "=" in seen or "~" in seen or seen[0] not in STATEMENT_WORDS or seen[0] in ("update", "env"):
-            return "an operator or a new statement"
-    if seen[0] in STATEMENT_WORDS and len(seen) > 1 and not unclosed and "NAME" not in choices:
-        needed = {"draw": "`~`", "update": "`at`", "var": "`=` or `~`", "use": "a new statement"}
-        return needed.get(seen[0], "`=`")
-    spellings = {terminal.name: f"`{terminal.pattern.value}`" for terminal in grammar().terminals} | _TERMINALS
-    return " or ".join(sorted(spellings[name] for name in choices if name in spellings))
+def _expected(choices: set[str]) -> str:
+    """What would finish the open construct, rather than all that could extend it."""
+    for terminals, words in _EXPECTED.items():
+        if choices.issuperset(terminals.split()):
+            return words
+    return " or ".join(f"`{t.pattern.value}`" for t in grammar().terminals if t.name in choices)
 
 
 class _Builder(Transformer_NonRecursive[Token, Any]):

@@ -1,0 +1,99 @@
+"""Random well-typed specs take the same steps in the kernel and in the interpreter."""
+
+import os
+
+import pytest
+from generating import ANY, DECLARATIONS, LEAVES, filled
+from hypothesis import HealthCheck, given, note, settings
+from hypothesis import strategies as st
+from interpreting import compiled
+from stepping import assert_kernel_matches_interpreter
+
+EXAMPLES = int(os.environ.get("SADSL_EXAMPLES", "1"))  # a multiple, for a longer search
+
+ENVIRONMENTS = [
+    "env garnet(states = size(K), actions = size(N), branching = min(3, size(K)))",
+    """env mdp(P = softmax([x in K, b in N, y in K: if (x + b + y) % 3 == 1 and y > 0 then -inf else sin(x + y)]),
+        R = [x in K, b in N, y in K: x - y / 2], done = [x in K, b in N, y in K: (b + y) % 2 == 1])""",
+]
+# Each statement may read the leaves that those before it have brought. So the primes have no cycle.
+STATEMENTS = [
+    ({"": ["e"]}, ["draw e ~ normal(<>, positive(<>))", "draw e ~ bernoulli(sigmoid(<>))", "draw e ~ exponential(1)"]),
+    ({"N": ["noise"]}, ["draw noise[N] ~ uniform(-1, positive(<N>))", "draw noise[i in N] ~ normal(<i N|>, 1)"]),
+    (
+        {":N": ["n'"]},
+        [
+            *("draw n' ~ softmax(<N>, mask)", "draw n' ~ epsilon_greedy(v.W[<:K>], 0.3)", "draw n' ~ uniform(N)"),
+            *("draw n' ~ 0.3 * onehot(<:N>) + 0.7 * onehot(<:N>)", "let n' = argmax(v.Q[<:N>]) when <> > 0.1"),
+            "let n' = index(n + (<> > 0.3) - (n > 1), N)",  # which may fail
+        ],
+    ),
+    (
+        {":N": ["next'[<:N>]"]},
+        [
+            "let next'[<:N>] = <:N>",
+            "let next' = next[next]",
+            "draw next' ~ softmax(<NN>)",
+            "let next'[i in N] = <i N|:N>",
+        ],
+    ),
+    (
+        {":K": ["k'"], "": ["r", "done"]},
+        [
+            "draw y, r, done ~ step(index(<:K>, S), index(<:N>, A)) let k' = index(y, K)",
+            "draw k' ~ softmax(<K>) draw _, r, done ~ step(index(k', S), 0)",
+        ],
+    ),
+    ({":M": ["m'"]}, ["let m' = index(t % size(M), M)", "draw m' ~ softmax(<M>)"]),
+    ({"": ["v'.c"]}, ["let v.c' = sin(<>)", "update v.c at 1 / (t + 1) toward sin(<>) when <> < 0.3"]),
+    (
+        {"N": ["v'.x"]},
+        [
+            *("update v.x at c along tanh(<N>) onto ball(2)", "update v.x[<:N>] at c toward <> onto box(-2, 2)"),
+            *("let v.x'[i in N] = sin(<i N|>) when <i N|> > 0.1", "update v.x at c along <N> onto simplex()"),
+            "update v.x at c along sin(<>) * onehot(<:N>) - onehot(<:N>)",
+            "update v.x at c along sum(i in N: sin(<i N|>) * onehot(next[i]))",
+        ],
+    ),
+    (
+        {"KN": ["v'.W"]},
+        [
+            *("update v.W[<:K>, <:N>] at c toward sin(<>)", "update v.W[<:K>] at c along tanh(<N>) when <> > 0.1"),
+            *("update v.W[i in K, <:N>] at c along sin(<i K|>)", "let v.W' = sin(<KN>) when t % 3 == 1"),
+            "update v.W at c along sin(<>) * grad(log(softmax(v.W[<:K>])[<:N>]), v.W) penalty entropy(softmax(v.W[k']))",
+        ],
+    ),
+    (
+        {},
+        [
+            *(
+                "update v.Q at c along outer(onehot(<:N>), sin(<N>)) + outer(sin(<N>), onehot(<:N>))",
+                "let v.Q' = sin(<NN>)",
+            ),
+            *("let v.Q'[i in N, i] = sin(<i N|>)", "update v.Q at c along diag(sin(<N>))"),
+        ],
+    ),
+    ({}, ["track a = average(<>) when <> > 0.1", "track a = total(<N>)", "track a = recent(<K>)"]),
+]
+REMEMBERED = ["stop(window(<*>, 3))", "stop(window(<*>, 13))", "stop(lag(<*>, 2))", "(floor(2.3 * <*> + 0.1) * c)"]
+
+
+def random_spec(rng):
+    sizes = rng.choice([1, 2, 3, 3, 5, 35]), rng.choice([2, 3, 70]), rng.choice([1, 2, 4, 19])
+    lines = ["axis N = {} axis M = {} axis K = {} param c = 0.3".format(*sizes), DECLARATIONS, rng.choice(ENVIRONMENTS)]
+    leaves = {axes: [*forms] for axes, forms in LEAVES.items()}
+    leaves[""] += ["c", "sin(t)"]
+    for brought, forms in STATEMENTS:
+        form = rng.choice(forms)
+        lines.append(filled(form, rng, rng.choice([0, 0, 1, 2, 3 - (sizes[0] > 9)]), leaves, ANY + REMEMBERED))
+        for axes, new in brought.items():
+            leaves[axes] += new
+    return "\n".join(lines)
+
+
+@pytest.mark.filterwarnings("ignore::sadsl.SadslWarning")
+@settings(max_examples=12 * EXAMPLES, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+@given(st.randoms(use_true_random=True), st.sampled_from([1, 3, 16]))
+def test_kernel_and_interpreter_agree(rng, runs):
+    note(text := random_spec(rng))
+    assert_kernel_matches_interpreter(compiled(text), steps=15, runs=runs, rtol=1e-9, atol=1e-9)
