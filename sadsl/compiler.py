@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from sadsl.diagnostics import Error, Source, Span, as_count
 from sadsl.envs.mdp import MDP
+from sadsl.extend import modules, snapshot
+from sadsl.frontend import custom
 from sadsl.frontend import syntax as s
 from sadsl.frontend.assemble import assemble, check_names
 from sadsl.frontend.elaborate import AlreadyReported, Elaborator, standard_library
 from sadsl.frontend.expressions import located
-from sadsl.frontend.loader import Spec
+from sadsl.frontend.loader import Key, Spec
 from sadsl.frontend.parser import normal_name, parse_expression
 from sadsl.frontend.values import Builtin, Function, Scope, Value
 from sadsl.ir.program import ParamValue, Program
-from sadsl.theory import oracles
+from sadsl.theory import meanfield, oracles
 
 T = TypeVar("T")
 
@@ -60,8 +62,6 @@ def settings(spec: Spec, params: Mapping[str, ParamValue] | None = None, env: st
         )
         every = _every(elaborator, options["every"]) if "every" in options else None
         sweeps = {name: _swept(elaborator, sweep.values) for name, sweep in spec.section("sweep").items()}
-        if "T" in elaborator.used and "T" not in elaborator.definitions:
-            raise Error("`run` and `sweep` cannot read `T`", hint="use a param for both")
         names = tuple(name for name, found in elaborator.definitions.items() if isinstance(found[0], s.Param))
         return Settings(steps, seeds, every, sweeps, names)
 
@@ -79,6 +79,23 @@ def load_environment(text_or_path: str) -> MDP:
     return _reported(elaborator, lambda: elaborator.environment().mdp)
 
 
+def portable(spec: Spec, env: str | MDP | None) -> Spec:
+    """A copy of a spec that has been compiled, to pickle for a machine without the user's files and modules."""
+    found = custom.named(spec, env, _library())
+    return evolve(spec, kept={}, carried={name: snapshot.by_value(function) for name, function in found.items()})
+
+
+def fingerprints(spec: Spec, env: str | MDP | None) -> dict[str, str]:
+    """A digest of each Python function that the spec names, which covers all that it calls."""
+    return {name: snapshot.fingerprint(function) for name, function in custom.named(spec, env, _library()).items()}
+
+
+def in_force(spec: Spec, env: str | None) -> dict[Key, tuple[Any, ...]]:
+    """A spec's statements, less those that go with its own environment where `env` replaces that."""
+    names = _elaborator(spec, {}, env, 0).definitions
+    return {key: found for key, found in spec.statements.items() if key[0] != "name" or key[1] in names}
+
+
 def catalogue() -> dict[str, str]:
     """Each built-in function, with its parameters, and a line about it."""
     lines = {}
@@ -90,19 +107,24 @@ def catalogue() -> dict[str, str]:
             comment = definition.span.source.text.splitlines()[definition.span.line - 2].removeprefix("# ")
             parameters = [p.name.id + "=" * bool(p.default) for p in definition.parameters or ()]
             lines[f"{name}({', '.join(parameters)})"] = comment
+    for name, found in modules.installed().items():
+        lines[f"{name}({', '.join(found.parameters)})"] = (found.function.__doc__ or found.kind).partition("\n")[0]
     return lines
 
 
+def is_path(env: str) -> bool:
+    return re.search(r"\.[A-Za-z]\w*$", env) is not None
+
+
 def _library() -> dict[str, Value]:
-    return {**standard_library(), **oracles.LIBRARY}
+    return {**standard_library(), **oracles.LIBRARY, **meanfield.LIBRARY}
 
 
 def _elaborator(spec: Spec, params: Mapping[str, ParamValue], env: str | MDP | None, steps: int) -> Elaborator:
     if not isinstance(env, str):
         return Elaborator(spec, _library(), params, env, steps)
     source = Source("<env>", env)
-    is_path = re.search(r"\.[A-Za-z]\w*$", env) is not None
-    syntax = s.Text(Span(source, 0, len(env)), env) if is_path else parse_expression(source)
+    syntax = s.Text(Span(source, 0, len(env)), env) if is_path(env) else parse_expression(source)
     return Elaborator(spec, _library(), params, syntax, steps)
 
 
@@ -118,6 +140,8 @@ def _constant(elaborator: Elaborator, syntax: s.Syntax) -> ParamValue:
     if isinstance(value, str):
         return value
     with located(syntax.span):
+        if "T" in elaborator.used and "T" not in elaborator.definitions:
+            raise Error("`run`, `sweep` and flags cannot read `T`", hint="use a param for both")
         data = elaborator.constant(elaborator.evaluator.site(syntax, Scope()).array(value))
     return np.array(data) if data.ndim else float(data)
 

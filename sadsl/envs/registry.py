@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,30 +15,27 @@ from sadsl.envs.garnet import garnet
 from sadsl.envs.gridworld import gridworld
 from sadsl.envs.mdp import MDP
 
-Builder = TypeVar("Builder", bound=Callable[..., MDP])
+ENVIRONMENTS: dict[str, Callable[..., MDP]] = {
+    build.__name__: build
+    for build in (*classic.PROBLEMS, garnet, gridworld, importers.mdp, importers.gym, importers.file)
+}
 
-ENVIRONMENTS: dict[str, Callable[..., MDP]] = {}
 
+def build_environment(
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    read: Callable[[str], bytes],
+    builders: Mapping[str, Callable[..., MDP]] = ENVIRONMENTS,
+) -> MDP:
+    """Arguments are converted by the annotations `int`, `bool`, `float`, `str` and `ndarray`, or a union of them.
 
-def environment(build: Builder) -> Builder:
-    """Make `build` available to `env` under its own name.
-
-    Arguments are converted by the annotations `int`, `bool`, `float`, `str` and `ndarray`, or a union of them.
     A keyword-only parameter `read` gets the function that gives a file's bytes.
     """
-    ENVIRONMENTS[build.__name__] = build
-    return build
-
-
-for _build in (*classic.PROBLEMS, garnet, gridworld, importers.mdp, importers.gym, importers.file):
-    environment(_build)
-
-
-def build_environment(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], read: Callable[[str], bytes]) -> MDP:
-    if name not in ENVIRONMENTS:
-        known = f"the environments are {', '.join(sorted(ENVIRONMENTS))}"
-        raise Error(f"unknown environment `{name}`", hint=suggest(name, ENVIRONMENTS) or known)
-    build = ENVIRONMENTS[name]
+    if name not in builders:
+        known = f"the environments are {', '.join(sorted(builders))}"
+        raise Error(f"unknown environment `{name}`", hint=suggest(name, builders) or known)
+    build = builders[name]
     parameters = dict(inspect.signature(build).parameters)
     supplied = {}
     if "read" in parameters and parameters["read"].kind is inspect.Parameter.KEYWORD_ONLY:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import define, field
 
 from sadsl.diagnostics import Diagnostic, Error, Source, Span, suggest
 from sadsl.frontend import syntax as s
 from sadsl.frontend.parser import parse_statements
+
+if TYPE_CHECKING:
+    from sadsl.extend.decorators import Custom
 
 MAX_FILE_BYTES = 2**30
 RUN_OPTIONS = ("steps", "seeds", "every")
@@ -33,6 +36,9 @@ class Spec:
     python: list[tuple[str, Span]] = field(factory=list, repr=False)  # the Python files that it uses
     # By namespace: "name", "equation", "track", "sweep", "run" or "env". Only a var of blocks has several.
     statements: dict[Key, tuple[Any, ...]] = field(factory=dict, repr=False)
+    kept: Mapping[str, bytes] = field(factory=dict, repr=False)  # copies of files, to read in their place
+    carried: dict[str, Custom] | None = field(default=None, repr=False)  # on another machine: all its Python
+    origin: tuple[Source, str | None] = field(default=(Source("", ""), None), repr=False)  # its own text and path
 
     def section(self, namespace: str) -> dict[str, Any]:
         return {name: found[0] for (space, name), found in self.statements.items() if space == namespace}
@@ -40,10 +46,16 @@ class Spec:
     def read(self, path: str, beside: Span | None) -> bytes:
         """A file that the spec names: relative to the source of `beside`, or else to the working folder."""
         folder = self.folders.setdefault(beside.source.name if beside else "", os.getcwd())
-        location = os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
+        return self.contents(os.path.normpath(os.path.join(folder, os.path.expanduser(path))), path)
+
+    def contents(self, location: str, shown: str | None = None) -> bytes:
         if location not in self.files:
-            self.files[location] = read_bytes(Path(location), path)
+            kept = self.kept.get(location)
+            self.files[location] = read_bytes(Path(location), shown or location) if kept is None else kept
         return self.files[location]
+
+    def has(self, location: str) -> bool:
+        return location in self.files or location in self.kept or os.path.isfile(location)
 
 
 def read_bytes(path: Path, shown: str) -> bytes:
@@ -62,36 +74,54 @@ def library() -> dict[str, Path]:
     return {path.stem: path for path in sorted(LIBRARY.rglob("*.sa")) if path.parent.name != "parts"}
 
 
-def load_spec(path_or_name: str | os.PathLike[str], allow_python: bool = True) -> Spec:
-    given = os.fspath(path_or_name)
-    path = Path(given) if os.path.isfile(given) else library().get(given.removesuffix(".sa"))
+def load_spec(
+    path_or_name: str | os.PathLike[str], allow_python: bool = True, kept: Mapping[str, bytes] | None = None
+) -> Spec:
+    given, spec = os.fspath(path_or_name), Spec("", "", kept=kept or {})
+    path = Path(given) if spec.has(given) else library().get(given.removesuffix(".sa"))
     if path is None:
         folder = os.path.dirname(given)
         nearby = [str(p) for p in Path(folder).glob("*.sa")] if os.path.isdir(folder or ".") else []
         hint = "for the text of a spec, use `sadsl.parse`" if "\n" in given else suggest(given, [*library(), *nearby])
         shown = given.strip().partition("\n")[0][:200]
         raise Error(f"there is no spec `{shown}`", hint=hint or "`sadsl list` shows the built-in ones")
-    spec = Spec(path.stem, "")
-    source = _source(spec, path, given if os.path.isfile(given) else path.name)
-    spec.text, spec.statements = source.text, _merged(spec, source, allow_python)
-    return spec
-
-
-def parse(text: str, name: str = "spec", allow_python: bool = True) -> Spec:
-    """The spec with this text. Files that it names are relative to the working folder."""
-    source = Source(f"<{name}>", text.removeprefix("\ufeff"))
-    spec = Spec(name, text, folders={source.name: os.getcwd()})
+    source = _source(spec, path, given if spec.has(given) else path.name)
+    spec.name, spec.text, spec.origin = path.stem, source.text, (source, next(iter(spec.files)))
     spec.statements = _merged(spec, source, allow_python)
     return spec
+
+
+def parse(text: str, name: str = "spec", allow_python: bool = True, kept: Mapping[str, bytes] | None = None) -> Spec:
+    """The spec with this text. Files that it names are relative to the working folder."""
+    source = Source(f"<{name}>", _unix(text.removeprefix("\ufeff")))
+    spec = Spec(name, text, folders={source.name: os.getcwd()}, kept=kept or {}, origin=(source, None))
+    spec.statements = _merged(spec, source, allow_python)
+    return spec
+
+
+def current(spec: Spec, allow_python: bool = True) -> Spec:
+    """The same text, with the files that it names as they are now. One that has gone stays as it was."""
+    source, path = spec.origin
+    if not spec.files:
+        return spec
+    gone = {location: data for location, data in spec.files.items() if not os.path.isfile(location)}
+    new = Spec(spec.name, spec.text, folders={source.name: spec.folders[source.name]}, kept=gone, origin=spec.origin)
+    new.files = {path: spec.files[path]} if path else {}
+    new.statements = _merged(new, source, allow_python)
+    return new
+
+
+def _unix(text: str) -> str:
+    return "\n".join(text.splitlines()) + "\n"
 
 
 def _source(spec: Spec, path: Path, shown: str) -> Source:
     path = path.resolve()
     shown = str(path) if shown in spec.folders else shown
     spec.folders[shown] = str(path.parent)
-    spec.files[str(path)] = data = read_bytes(path, shown)
+    data = spec.contents(str(path), shown)
     try:
-        return Source(shown, "\n".join(data.decode("utf-8-sig").splitlines()) + "\n")
+        return Source(shown, _unix(data.decode("utf-8-sig")))
     except UnicodeDecodeError:
         raise Error(f"{shown} is not UTF-8 text", hint="save it with the encoding UTF-8") from None
 
@@ -111,7 +141,9 @@ def _merged(spec: Spec, source: Source, allow_python: bool, chain: tuple[str, ..
             earlier = own.get(key, ())
             blocks = [v.target.block.id for v in (*earlier, value) if isinstance(v, s.Var) and v.target.block]
             if earlier and len(set(blocks)) <= len(earlier):
-                what = {"equation": "a next value", "name": "a definition"}.get(key[0], f"a `{key[0]}`")
+                what = {"equation": "a next value", "name": "a definition", "env": "an `env`"}.get(
+                    key[0], f"a `{key[0]}`"
+                )
                 subject = "this spec" if key[0] == "env" else f"`{key[1]}`"
                 problems.append(Diagnostic(f"{subject} already has {what}, on line {earlier[0].span.line}", span))
             elif key[0] == "run" and key[1] not in RUN_OPTIONS:
@@ -140,8 +172,9 @@ def _used(spec: Spec, use: s.Use, allow_python: bool, chain: tuple[str, ...]) ->
     name = use.path.value
     beside = Path(spec.folders[use.span.source.name], name)
     built_in = sorted(LIBRARY.rglob("*.sa"))
-    candidates = [beside, LIBRARY / name, *(path for path in built_in if name in (path.name, path.stem))]
-    found = [path.resolve() for path in candidates if os.path.isfile(path)]
+    moved = [path for path in map(Path, spec.kept) if LIBRARY.name in path.parts]  # another installation's library
+    candidates = [beside, *(path for path in (*moved, *built_in) if name in (path.name, path.stem)), LIBRARY / name]
+    found = [Path(real) for path in candidates if "\0" not in name and spec.has(real := os.path.realpath(path))]
     path = next((path for path in found if str(path) not in chain), None)
     if path is None and found:
         raise Error(f"{name} uses itself")
@@ -154,7 +187,7 @@ def _used(spec: Spec, use: s.Use, allow_python: bool, chain: tuple[str, ...]) ->
     if path.suffix == ".py":
         if not allow_python:
             raise Error(f"this spec would run the Python in {name}, and Python is turned off")
-        spec.files[str(path)] = read_bytes(path, name)
+        spec.contents(str(path), name)
         spec.python.append((str(path), use.path.span))
         return {}
     statements = _merged(spec, _source(spec, path, name), allow_python, (*chain, str(path)))

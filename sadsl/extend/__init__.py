@@ -1,0 +1,1 @@
+"""Operators, projections, distributions and environments that users write in Python."""
