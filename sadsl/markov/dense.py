@@ -41,7 +41,7 @@ def discounted(graph: Graph, weights: Floats, gamma: Floats, rhs: Floats, transp
     system = matrices(graph, weights * -gamma[:, None])
     _diagonal(system)[:] += 1
     system = system[:, :, :-1]
-    return _solve(system.mT if transpose else system, rhs[:, :, None])[:, :, 0]
+    return solve(system.mT if transpose else system, rhs[:, :, None])[:, :, 0]
 
 
 def total(graph: Graph, weights: Floats, leak: Floats, rhs: Floats, transpose: bool) -> tuple[Floats, Bools]:
@@ -51,7 +51,7 @@ def total(graph: Graph, weights: Floats, leak: Floats, rhs: Floats, transpose: b
     _diagonal(moves)[:] = 0
     system = -moves
     _diagonal(system)[:] = moves.sum(axis=2) + exits
-    both = _solve(system.mT if transpose else system, np.stack([rhs, np.ones_like(rhs)], axis=2))
+    both = solve(system.mT if transpose else system, np.stack([rhs, np.ones_like(rhs)], axis=2))
     result, endless = both[:, :, 0], np.zeros(rhs.shape, bool)
     hard = ~(np.abs(both[:, :, 1]).max(axis=1) < _CONDITION)
     if hard.any():
@@ -69,7 +69,7 @@ def long_run(graph: Graph, weights: Floats, rhs: Floats, transpose: bool, deviat
     if size > graph.size:
         rhs = np.concatenate([rhs, np.zeros((len(rhs), 1))], axis=1)
     system = 1 / size - rates
-    inverse = _solve(system, None)
+    inverse = solve(system, None)
     law = inverse.sum(axis=1) / size
     easy = np.abs(inverse).max(axis=(1, 2)) < _CONDITION
     if not deviation:
@@ -142,14 +142,14 @@ def _eliminate(moves: Floats, exits: Floats, root: Bools) -> tuple[Floats, Bools
     return np.ascontiguousarray(work[:, :, size + 1 :]), root
 
 
-def _solve(system: Floats, rhs: Floats | None) -> Floats:
+def solve(system: Floats, rhs: Floats | None) -> Floats:
     """The solutions, or without `rhs` the inverses; NaN for a singular matrix."""
     try:
         return np.asarray(np.linalg.inv(system) if rhs is None else np.linalg.solve(system, rhs), np.float64)
     except np.linalg.LinAlgError:
         regular = np.isfinite(np.linalg.slogdet(system).logabsdet)
         result = np.full(system.shape if rhs is None else rhs.shape, np.nan)
-        result[regular] = _solve(system[regular], None if rhs is None else rhs[regular])
+        result[regular] = solve(system[regular], None if rhs is None else rhs[regular])
         return result
 
 

@@ -165,7 +165,9 @@ class Chain:
 
     def deviation(self, rhs: Floats, transpose: bool) -> Floats:
         rhs = np.append(rhs, 0.0)
-        result = self.system.solve((rhs - self._project(rhs, transpose)) * self.duration, transpose) * self.duration
+        for _ in range(2):  # the solve would multiply what rounding leaves of the mean by the number of states
+            rhs = rhs - self._project(rhs, transpose)
+        result = self.system.solve(rhs * self.duration, transpose) * self.duration
         return np.asarray(result - self._project(result, transpose))[:-1]
 
     def total(self, rhs: Floats, transpose: bool) -> tuple[Floats, Bools]:

@@ -1,0 +1,293 @@
+"""Where the mean dynamics `w' = h(w)` come to rest, for a batch of starting points."""
+
+from __future__ import annotations
+
+import enum
+import math
+
+import numpy as np
+from attrs import frozen
+
+from sadsl.ir.nodes import Floats
+from sadsl.markov import dense
+from sadsl.markov.graph import Bools, Ints
+from sadsl.theory.field import Field, MeanUpdate, Values, rows_of
+
+MAX_SPECTRUM = 1000  # the largest matrix whose eigenvalues are computed
+_RANK = 1e-11  # singular values below this are 0, once each row has size 1
+_RANK_DIFFERENCED = 1e-7
+_SETTLED = 1e-10
+_NEWTON_STEPS = 50
+_FLOW_STEPS = 600
+_FLOW_WORK = 4e11  # steps times size cubed
+_FLOW_TOLERANCE = 1e-3
+_HORIZON = 1e12  # in units of the fastest rate at the start
+_GAMMA = 1 + math.sqrt(0.5)
+
+
+class Outcome(enum.IntEnum):
+    """The first four have a value."""
+
+    UNIQUE = 0  # and, where the update is not affine, as far as its Jacobian shows
+    MANY = 1
+    UNSTABLE = 2
+    ROUNDED = 3
+    NO_ROOT = 4
+    UNREACHED = 5
+    UNDEFINED = 6
+
+
+MEANINGS = {
+    Outcome.UNIQUE: "an isolated root, which the mean dynamics reach",
+    Outcome.MANY: "roots are many, and this is the one that the mean dynamics reach",
+    Outcome.UNSTABLE: "this root is unstable: the mean dynamics do not go to it",
+    Outcome.ROUNDED: "some probabilities are so small that rounding limits the digits of this root",
+    Outcome.NO_ROOT: "the mean update is nowhere zero",
+    Outcome.UNREACHED: "the mean dynamics reach no root from here",
+    Outcome.UNDEFINED: "the mean update is not finite here",
+}
+
+
+def rest(mean: MeanUpdate, values: Values) -> tuple[Floats, Ints]:
+    """Each point's root as `[batch, size]`, NaN if there is none, and its Outcome."""
+    field = mean.field
+    start = field.vector(values)
+    # What all points share is computed once.
+    values = {symbol: x[..., :1] if (x == x[..., :1]).all() else x for symbol, x in values.items()}
+    roots, outcomes = np.empty(start.shape), np.empty(len(start), np.int64)
+    with np.errstate(all="ignore"):
+        for first in range(0, len(start), field.batch):
+            rows = slice(first, first + field.batch)
+            roots[rows], outcomes[rows] = _rest(mean, rows_of(values, rows), start[rows])
+    roots[outcomes >= Outcome.NO_ROOT] = np.nan
+    return roots, outcomes
+
+
+def _rest(mean: MeanUpdate, values: Values, start: Floats) -> tuple[Floats, Ints]:
+    field = mean.field
+    h, jacobian, gross = field.linearised(values, start)
+    step, outcome = _linear(h, jacobian, gross, start, field)
+    outcome[~np.isfinite(start).all(axis=1)] = Outcome.UNDEFINED
+    root, defined = start + step, outcome != Outcome.UNDEFINED
+    if field.is_affine:
+        repels = ~_is_stable(jacobian) & (outcome < Outcome.NO_ROOT)
+        outcome[repels & (outcome != Outcome.UNIQUE) & ~_is_small(step, start)] = Outcome.UNREACHED
+        outcome[repels & (outcome == Outcome.UNIQUE)] = Outcome.UNSTABLE
+        done = (outcome < Outcome.NO_ROOT) & ~repels if mean.projection else defined
+    else:
+        root, done = _shortcut(field, values, start, step, jacobian, outcome)
+    if mean.projection:
+        done &= _is_small(mean.projection(values, root) - root, root)
+    left = np.flatnonzero(defined & ~done)
+    if len(left):
+        speed = np.maximum(gross.max(axis=1), np.abs(h).max(axis=1) / (1 + np.abs(start).max(axis=1)))
+        flow = _Flow(field, mean.projection, rows_of(values, left), np.where(speed > 0, speed, 1)[left])
+        root[left], outcome[left] = flow.follow(start[left])
+    return root, outcome
+
+
+def _is_small(step: Floats, w: Floats, tolerance: float = _SETTLED) -> Bools:
+    return np.asarray(np.abs(step).max(axis=1) <= tolerance * (np.abs(w).max(axis=1) + 1e-3))
+
+
+def _linear(h: Floats, jacobian: Floats, gross: Floats, w: Floats, field: Field) -> tuple[Floats, Ints]:
+    """The step to the root of the linearised update that keeps all that its flow conserves.
+
+    Rows are scaled first, since a row is as small as the probability of making that update.
+    """
+    size, tolerance = h.shape[1], _RANK_DIFFERENCED if field.is_differenced else _RANK
+    finite = np.isfinite(jacobian).all(axis=(1, 2))
+    idle = (gross == 0) | ~finite[:, None]
+    scale = np.where(idle, 1, gross)
+    scaled = jacobian / scale[:, :, None]
+    scaled[idle] = 0
+    np.einsum("bii->bi", scaled)[idle] = -1
+    pull = np.where(idle, 0, h / scale)[:, :, None]
+
+    if size > MAX_SPECTRUM and len(scaled) == len(h):  # an inverse would cost three times as much
+        probe = np.broadcast_to(np.cos(np.arange(size) ** 2)[:, None], pull.shape)
+        step, growth = np.split(dense.solve(scaled, np.concatenate([-pull, probe], axis=2)), 2, axis=2)
+    else:
+        growth = dense.solve(scaled, None)
+        step = -(growth @ pull)
+    singular = ~(np.abs(growth).max(axis=(1, 2)) < 0.01 / tolerance)
+    outcome = np.full(len(h), np.where(idle.any(axis=1), Outcome.MANY, Outcome.UNIQUE))
+    if singular.any():
+        own = np.broadcast_to(singular, len(h))
+        inverse, deficient = _group_inverse(scaled[singular], scale[singular], tolerance)
+        step[own] = -(inverse @ pull[own])
+        residual = np.abs(scaled[singular] @ step[own] + pull[own])[:, :, 0]
+        magnitude = sum(np.abs(x[own]).reshape(len(residual), -1).max(axis=1) for x in (step, pull, w))
+        solved = residual.max(axis=1) <= 1e3 * tolerance * magnitude + 1e-14
+        rounded = (residual * scale[singular]).max(axis=1) <= 1e-14 * (1 + magnitude) * gross[singular].max(axis=1)
+        kind = np.where(deficient, Outcome.MANY, outcome[own])
+        outcome[own] = np.select([solved, rounded], [kind, Outcome.ROUNDED], Outcome.NO_ROOT)
+    outcome[(idle & (np.abs(h) > 1e-15)).any(axis=1)] = Outcome.NO_ROOT
+    outcome[~(finite & np.isfinite(h).all(axis=1))] = Outcome.UNDEFINED
+    return step[:, :, 0], outcome
+
+
+def _group_inverse(scaled: Floats, scale: Floats, tolerance: float) -> tuple[Floats, Bools]:
+    """An inverse of the scaled rows whose results lie in the range of the Jacobian itself."""
+    left, sizes, right = np.linalg.svd(scaled)
+    null = sizes < tolerance
+    inverse = (right.mT * np.where(null, 0, 1 / sizes)[:, None, :]) @ left.mT
+    right = right * null[:, :, None]
+    # Where the range is orthogonal to the null space, as in linear TD, that is the pseudo-inverse.
+    oblique = np.abs(right * scale[:, None, :] @ scaled).max(axis=(1, 2)) > 1e3 * tolerance * scale.max(axis=1)
+    if oblique.any():
+        conserved = (left.mT * null[:, :, None] / scale[:, None, :])[oblique]
+        conserved /= np.where(null[oblique], np.linalg.norm(conserved, axis=2), 1)[:, :, None]
+        overlap = conserved @ right[oblique].mT + np.eye(null.shape[1]) * ~null[oblique, None, :]
+        correction = dense.solve(overlap, conserved @ inverse[oblique])
+        correction[~(np.abs(dense.solve(overlap, None)).max(axis=(1, 2)) < 1 / tolerance)] = np.nan
+        inverse[oblique] -= right[oblique].mT @ correction
+    return inverse, np.asarray(null.any(axis=1))
+
+
+def _contracts(jacobian: Floats) -> Bools:
+    """Whether the flow plainly brings no two points apart, in the max-norm or the Euclidean one."""
+    jacobian = np.nan_to_num(jacobian, nan=1.0, posinf=1.0, neginf=1.0)
+    diagonal, rows = np.einsum("bii->bi", jacobian), np.abs(jacobian).sum(axis=2)
+    plain = np.asarray((rows <= -2 * diagonal * (1 + 1e-9)).all(axis=1))
+    if not plain.all():
+        others = jacobian[~plain]
+        shifted = 1e-9 * rows[~plain].max(axis=1)[:, None, None] * np.eye(len(rows.T)) - others - others.mT
+        plain[~plain] = _is_definite(shifted)
+    return plain
+
+
+def _is_definite(matrices: Floats) -> Bools:
+    try:
+        np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return np.zeros(1, bool) if len(matrices) == 1 else np.asarray(np.linalg.eigvalsh(matrices)[:, 0] > 0)
+    return np.ones(len(matrices), bool)
+
+
+def repelling(eigenvalues: np.ndarray) -> Bools:  # type: ignore[type-arg]
+    """Which modes grow, or turn for ever."""
+    size = np.abs(eigenvalues)
+    return np.asarray((size > 1e-7 * size.max(axis=-1, keepdims=True)) & (eigenvalues.real > -1e-9 * size))
+
+
+def _is_stable(jacobian: Floats) -> Bools:
+    stable = _contracts(jacobian) & _is_damped(jacobian)
+    doubtful = ~stable & np.isfinite(jacobian).all(axis=(1, 2))
+    if doubtful.any():
+        stable[doubtful] = ~repelling(np.linalg.eigvals(jacobian[doubtful])).any(axis=1)
+    return stable
+
+
+def _is_damped(jacobian: Floats) -> Bools:
+    """Each entry that moves feels a pull of its own, which rules out a plain rotation."""
+    diagonal = np.einsum("bii->bi", jacobian)
+    return np.asarray((diagonal <= -1e-6 * np.abs(jacobian).max(axis=2)).all(axis=1))
+
+
+def _shortcut(
+    field: Field, values: Values, start: Floats, step: Floats, jacobian: Floats, outcome: Ints
+) -> tuple[Floats, Bools]:
+    """Newton's method. It stands for the flow if the update contracts at every iterate and on the way to the root."""
+    idle = np.broadcast_to(~jacobian.any(axis=2), start.shape)
+    done = (outcome < Outcome.NO_ROOT) & _is_small(step, start)
+    going = np.flatnonzero((outcome < Outcome.NO_ROOT) & ~done & _contracts(jacobian) & _is_damped(jacobian))
+    w, tried = start + step, going
+    for _ in range(_NEWTON_STEPS):
+        if not len(going):
+            break
+        h, jacobian, gross = field.linearised(rows_of(values, going), w[going])
+        step, kind = _linear(h, jacobian, gross, w[going], field)
+        # A singular update has invariants that bend, so only its flow can tell which root it reaches.
+        regular = (kind == outcome[going]) & ((kind == Outcome.UNIQUE) | idle[going].any(axis=1))
+        sound = regular & (idle[going] == (gross == 0)).all(axis=1) & _contracts(jacobian)
+        w[going] += step
+        done[going] = sound & _is_small(step, w[going])
+        going = going[sound & ~done[going]]
+    tried = tried[done[tried] & ~_is_small((w - start)[tried], w[tried], 1e-6)]
+    for share in (0.93, 0.71, 0.47, 0.29, 0.11) if len(tried) else ():
+        away = share * (start - w)[tried]
+        inward = field(rows_of(values, tried), w[tried] + away) * away
+        farthest = np.take_along_axis(inward, np.abs(away).argmax(axis=1)[:, None], axis=1)[:, 0]
+        done[tried] &= (farthest <= 0) | (inward.sum(axis=1) <= 0)
+    return w, done
+
+
+@frozen(eq=False)
+class _Flow:
+    """The mean dynamics, followed by a linearly implicit method of second order (Verwer and others, 1999)."""
+
+    field: Field
+    projection: Field | None
+    values: Values
+    speed: Floats
+
+    def _velocity(self, rows: Ints, w: Floats, h: Floats | None = None) -> Floats:
+        values = rows_of(self.values, rows)
+        h = self.field(values, w) if h is None else h
+        if self.projection is None:
+            return h
+        epsilon = _FLOW_TOLERANCE / self.speed[rows, None]
+        free = w + epsilon * h
+        return np.asarray(h + (self.projection(values, free) - free) / epsilon)
+
+    def _linearised(self, rows: Ints, w: Floats) -> tuple[Floats, Floats, Floats]:
+        values = rows_of(self.values, rows)
+        h, jacobian, gross = self.field.linearised(values, w)
+        if self.projection is not None:
+            epsilon = _FLOW_TOLERANCE / self.speed[rows, None]
+            slope = self.projection.linearised(values, w + epsilon * h)[1]
+            held = (slope - np.eye(len(w.T))) / epsilon[:, :, None]
+            h, jacobian = self._velocity(rows, w, h), slope @ jacobian + held
+            gross = np.maximum((np.abs(slope) * gross[:, None, :]).max(axis=2), np.abs(held).max(axis=2))
+        return h, np.broadcast_to(jacobian, (*w.shape, len(w.T))), np.broadcast_to(gross, w.shape)
+
+    def _polished(self, rows: Ints, w: Floats) -> tuple[Floats, Ints]:
+        """A root right beside w, by Newton's method."""
+        root, outcome, going = w.copy(), np.full(len(w), Outcome.UNREACHED), np.arange(len(w))
+        for _ in range(_NEWTON_STEPS):
+            h, jacobian, gross = self._linearised(rows[going], root[going])
+            step, kind = _linear(h, jacobian, gross, root[going], self.field)
+            root[going] += step
+            near = (kind < Outcome.NO_ROOT) & _is_small((root - w)[going], w[going], _FLOW_TOLERANCE)
+            settled = near & _is_small(step, root[going])
+            outcome[going[settled]] = np.where(_is_stable(jacobian[settled]), kind[settled], Outcome.UNSTABLE)
+            going = going[near & ~settled]
+            if not len(going):
+                break
+        return root, outcome
+
+    def follow(self, start: Floats) -> tuple[Floats, Ints]:
+        size, rows = start.shape[1], np.arange(len(start))
+        w, roots, outcome = start.copy(), start.copy(), np.full(len(start), Outcome.UNREACHED)
+        if self.projection is not None:
+            w = self.projection(self.values, w).copy()
+        dt, time = 0.01 / self.speed, np.zeros(len(w))
+        retry = np.zeros(len(w))  # when to look for a root again
+        for _ in range(min(_FLOW_STEPS, int(_FLOW_WORK / size**3))):
+            here, span = w[rows], dt[rows, None]
+            h, jacobian, _ = self._linearised(rows, here)
+            inverse = dense.solve(np.eye(size) - _GAMMA * span[:, :, None] * jacobian, None)
+            first = (inverse @ h[:, :, None])[:, :, 0]
+            second = (inverse @ (self._velocity(rows, here + span * first) - 2 * first)[:, :, None])[:, :, 0]
+            step = span * (1.5 * first + 0.5 * second)
+            magnitude = np.maximum(np.abs(here), np.abs(here + step))
+            allowed = _FLOW_TOLERANCE * (magnitude + 0.1 * magnitude.max(axis=1, keepdims=True) + 1e-6)
+            error = np.nan_to_num((np.abs(0.5 * span * (first + second)) / allowed).max(axis=1), nan=np.inf)
+            good = error <= 1
+            w[rows[good]] += step[good]
+            time[rows[good]] += dt[rows[good]]
+            dt[rows] *= np.clip(0.9 / np.sqrt(error), 0.2, 4)
+
+            slow = rows[good & _is_small(step, here, 0.1 * _FLOW_TOLERANCE) & (time[rows] >= retry[rows])]
+            if len(slow):
+                roots[slow], outcome[slow] = self._polished(slow, w[slow])
+                retry[slow] = 4 * time[slow]
+                # It may only be passing an unstable root.
+                passing = (outcome[slow] == Outcome.UNSTABLE) & ~_is_small((roots - start)[slow], start[slow])
+                outcome[slow[passing]] = Outcome.UNREACHED
+            lost = (time * self.speed > _HORIZON) | (dt * self.speed < 1e-14) | ~(np.abs(w).max(axis=1) < 1e100)
+            rows = rows[(outcome[rows] == Outcome.UNREACHED) & ~lost[rows]]
+            if not len(rows):
+                break
+        return roots, outcome
