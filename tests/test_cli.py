@@ -9,7 +9,7 @@ from test_runtime import EXACT, NOISY
 from typer.testing import CliRunner
 
 import sadsl
-from sadsl.cli import COMMANDS, application
+from sadsl.cli.commands import COMMANDS, application
 from sadsl.cli.common import read_params
 
 
@@ -130,7 +130,7 @@ def test_only_what_is_needed_is_imported():
     assert not {"numpy", "attrs", "sadsl.api"} & imported_by("import sadsl")
     main = "from sadsl.cli import main; sys.argv[1:] = ['run', '{}']; main()"
     broken, fine = (imported_by(main.format(name)) for name in ("broken.sa", "noisy.sa"))
-    assert "lark" in broken and "numpy" not in broken
+    assert "lark" in broken and not {"numpy", "typer"} & broken
     assert "sadsl.report.summary" in fine
     assert not {"xarray", "pandas", "matplotlib", "dask", "scipy.stats"} & fine
 

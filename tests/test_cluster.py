@@ -26,7 +26,7 @@ OPERATORS = "import sadsl\n@sadsl.operator\ndef cube(x: float) -> float:\n    re
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(**options, processes=True, silence_logs=50) as local:
         yield local
 

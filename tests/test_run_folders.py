@@ -14,6 +14,7 @@ import xarray
 from test_runtime import NOISY, REMEMBERING
 
 import sadsl
+from sadsl.extend.decorators import SESSION
 from sadsl.runtime import driver, folder, ledger
 
 VERSION_1 = Path(__file__).parent / "data" / "run_folder_v1"
@@ -154,18 +155,16 @@ def test_an_edited_file_is_refused_and_a_missing_one_comes_from_its_copy(spec, o
     xarray.testing.assert_identical(sadsl.resume(out.rename(out.with_name("moved")), steps=20), expected)
 
 
-def test_a_changed_operator_is_refused(out, monkeypatch):
+def test_a_changed_operator_is_refused(out, request):
     def define(scale):
         @sadsl.operator
         def scaled(x: float) -> float:
             return scale * x
 
-    session = {}
-    for module in ("sadsl.extend.decorators", "sadsl.frontend.custom"):
-        monkeypatch.setattr(f"{module}.SESSION", session)
+    request.addfinalizer(lambda: SESSION.pop("scaled", None))
     define(2)
     sadsl.run(sadsl.parse("track x = scaled(t)"), steps=1, out=out)
-    session.clear()
+    del SESSION["scaled"]
     with pytest.raises(sadsl.Error, match="`scaled` must be defined again"):
         sadsl.resume(out, steps=2)
     define(3)

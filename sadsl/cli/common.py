@@ -1,23 +1,17 @@
-"""What the commands share: flags, how values in flags are read, messages and exit statuses."""
+"""What the commands share: flags, and how the values in flags are read."""
 
 from __future__ import annotations
 
-import functools
 import json
 import re
-import sys
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import typer
 
-from sadsl.diagnostics import Error, SadslWarning
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
+from sadsl.diagnostics import Error
+from sadsl.report.terminal import console as console
+from sadsl.report.terminal import tell as tell
 
 
 def flag(*names: str, metavar: str, help: str) -> Any:
@@ -32,67 +26,11 @@ Env = Annotated[str | None, flag("--env", metavar="ENV", help="Replace the envir
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 NoPython = Annotated[bool, typer.Option("--no-python", help="Refuse a spec that uses a Python file.")]
 
-P = ParamSpec("P")
-
-
-def console(stderr: bool = False) -> Console:
-    """Nothing that it prints is read as markup."""
-    from rich.console import Console
-
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
-def write(message: str, styles: Mapping[str, str], stderr: bool = False) -> None:
-    """On a terminal, whatever matches a pattern of `styles` gets that style."""
-    stream = sys.stderr if stderr else sys.stdout
-    if not stream.isatty():
-        print(message, file=stream)
-        return
-    from sadsl.report.lexer import with_excerpts
-
-    text = with_excerpts(message)
-    for pattern, style in styles.items():
-        text.highlight_regex(pattern, style)
-    console(stderr).print(text, soft_wrap=True)
-
-
-def tell(message: str) -> None:
-    """A message on standard error."""
-    write(message, {r"(?<!\S)error:": "bold red", r"(?<!\S)warning:": "bold yellow", r"(?<!\S)hint:": "cyan"}, True)
-
 
 def print_json(data: Any) -> None:
     from sadsl.report.summary import plain
 
     print(json.dumps(plain(data), indent=1))
-
-
-def guarded(command: Callable[P, None]) -> Callable[P, None]:
-    """`command`, with each distinct warning printed once, and mistakes turned into a message and an exit status."""
-
-    @functools.wraps(command)
-    def guarded_command(*args: P.args, **kwargs: P.kwargs) -> None:
-        say_once = functools.cache(tell)
-
-        def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-            say_once(str(message) if issubclass(category, SadslWarning) else f"warning: {message}")
-
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", SadslWarning)
-            warnings.showwarning = show
-            try:
-                command(*args, **kwargs)
-            except Error as error:
-                tell("\n".join([str(error), *getattr(error, "__notes__", ())]))
-                raise typer.Exit(MISTAKE) from None
-            except MemoryError:
-                tell("error: out of memory")
-                raise typer.Exit(MISTAKE) from None
-            except KeyboardInterrupt as interrupt:
-                tell("\n".join(["interrupted", *getattr(interrupt, "__notes__", ())]))
-                raise typer.Exit(INTERRUPTED) from None
-
-    return guarded_command
 
 
 def _split(text: str) -> list[str]:

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sadsl.cli.common import FAILED, Env, Json, NoPython, Set, flag, print_json, read_params, read_value, tell, write
+from sadsl.cli import FAILED
+from sadsl.cli.common import Env, Json, NoPython, Set, flag, print_json, read_params, read_value
 from sadsl.diagnostics import Error
+from sadsl.report.terminal import tell, write
 
 if TYPE_CHECKING:
     from sadsl.report.options import Options

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from sadsl.results import Results, Variable
 from sadsl.runtime.ledger import Ledger
-from sadsl.runtime.plan import Group
+from sadsl.runtime.plan import Group, union
 from sadsl.runtime.study import Study, digests, spacing_text
 
 _RESERVED = ("spec", "seed", "step", "last_step", "failed_at", "failure")
@@ -44,7 +44,7 @@ def _spec_labels(study: Study) -> list[str]:
 def collect(study: Study, ledgers: Sequence[Ledger]) -> Results:
     names, labels = _Names(_RESERVED), _spec_labels(study)
     grid = {"spec": np.array(labels)} | {names.claim(name): np.array(values) for name, values in study.sweeps.items()}
-    steps = np.unique(np.concatenate([ledger.group.checkpoints for ledger in ledgers]))
+    steps = union(ledger.group.checkpoints for ledger in ledgers)
 
     def spread(
         parts: Sequence[tuple[Ledger, NDArray[Any]]], dims: tuple[str, ...], fill: Any = np.nan, **attrs: str

@@ -106,9 +106,7 @@ def _key(study: Study, point: Point, baked: frozenset[str]) -> tuple[object, ...
 
 
 def _grid(spec: Spec, horizons: set[int], every: Spacing, extensions: tuple[int, ...]) -> NDArray[np.int64]:
-    grid = np.zeros(1, np.int64)
-    for steps in horizons:
-        grid = np.union1d(grid, checkpoints(steps, every, spec.name))
+    grid = union(checkpoints(steps, every, spec.name) for steps in horizons)
     for steps in extensions:
         more = checkpoints(steps, every, spec.name)
         grid = np.concatenate([grid, more[more > grid[-1]]])
@@ -129,7 +127,16 @@ def checkpoints(steps: int, every: Spacing, owner: str) -> NDArray[np.int64]:
     else:
         # Early points would round to the same step. Pushing them apart keeps the count.
         inner = np.maximum(np.rint(np.geomspace(1, max(steps, 1), count)), np.arange(1, count + 1))[:-1]
-    return np.union1d(inner.astype(np.int64), [0, steps])
+    return union([inner.astype(np.int64), np.array([0, steps])])
+
+
+def union(grids: Iterable[NDArray[np.int64]]) -> NDArray[np.int64]:
+    """`np.unique` hashes, which is far slower than merging steps that are already in order."""
+    merged = np.zeros(0, np.int64)
+    for grid in grids:
+        merged = np.sort(np.concatenate([merged, grid]), kind="stable")
+        merged = merged[np.diff(merged, prepend=-1) > 0]
+    return merged
 
 
 def available_memory() -> int:
@@ -142,7 +149,7 @@ def available_memory() -> int:
 
 def _check_memory(study: Study, groups: list[Group]) -> None:
     """Sizes are those of the dataset, which pads every point to the largest."""
-    recorded = len(np.unique(np.concatenate([group.checkpoints for group in groups])))
+    recorded = len(union(group.checkpoints for group in groups))
     per_run = {"the state": max(bytes_per_run(group.recipe.program) for group in groups) + 64}
     for group in groups:
         for track in group.recipe.program.tracks:
