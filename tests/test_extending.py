@@ -205,6 +205,7 @@ def test_an_untaken_branch_does_not_fail():
         ("@sadsl.operator\ndef f(x: float) -> float:\n    return missing(x)", 5, "missing"),
         ("@sadsl.operator\ndef f(x: float) -> float:\n    return x + np.random.rand()", 5, "follow the seed"),
         ("@sadsl.operator\ndef f(x: float) -> float:\n    if x > 0:\n        return x", 4, "must return a real"),
+        ("@sadsl.operator\ndef f(x: float) -> float:\n    return np.ones(2).flat[9]", 5, "no bounds check"),
         ("@sadsl.operator\ndef f(x) -> float:\n    return x", 4, "needs an annotation"),
         ("@sadsl.distribution\ndef f(x: float) -> float:\n    return x", 4, "must be `rng`"),
         ("x = 1\ny = x / 0", 4, "ZeroDivisionError"),
@@ -334,3 +335,15 @@ def test_resuming_refuses_a_changed_operator():
     cells["rate"] = 2.0
     with warnings.catch_warnings(action="error", category=sadsl.SadslWarning):
         assert sadsl.resume("study", steps=3)["w"].item() == 8
+
+
+def test_the_theory_sees_through_operators_and_projections():
+    found = at_start(
+        f"""{OPS} axis D = 3  var w[D] = 0  var v[D] = 0  param b[D] = [2, -1, 0.2]  draw y ~ pareto(2)
+        update w at 0.1 toward b * y / 2 onto l1_ball(2)
+        update v at 0.1 toward b + 0.5 * mellowmax(v, 3)
+        track on_ball = fixed_point(w)  track shifted = fixed_point(v)"""
+    )
+    b = np.array([2, -1, 0.2])
+    np.testing.assert_allclose(found["on_ball"], [1.5, -0.5, 0], atol=1e-7)
+    np.testing.assert_allclose(found["shifted"], b + mellowmax(b, 3), atol=1e-7)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import os
 import re
-import threading
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
@@ -19,7 +18,7 @@ import numpy as np
 from attrs import frozen
 from llvmlite import ir as llvm
 from numba import types
-from numba.core import cgutils, compiler, compiler_machinery, errors, ir, lowering, typed_passes
+from numba.core import cgutils, compiler, compiler_lock, compiler_machinery, errors, ir, lowering, typed_passes
 from numba.extending import intrinsic
 
 from sadsl.diagnostics import Diagnostic, Error
@@ -34,7 +33,6 @@ _GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 _SCALARS = {"float": "float64", "int": "int64", "bool": "boolean"}
 _WRONG_SHAPE = 1  # numba's own status for an exception, which `_Lower` replaces by a higher one
 
-_lock = threading.Lock()
 _compiled: dict[object, Compiled] = {}
 
 
@@ -62,9 +60,14 @@ def compiled(function: Any, parameters: Sequence[str], rank: int, shown: str) ->
     """`parameters` are keys of RANKS, or "rng", which takes a uniform number as its seed. `rank` is the result's."""
     snapshot = Snapshot(function)
     key = (snapshot.digest, *snapshot.lines, *snapshot.sources.values(), *parameters, rank, shown)
-    with _lock:
+    with compiler_lock.global_compiler_lock:
         if key not in _compiled:
-            _compiled[key] = _compile(function, parameters, rank, shown)
+            # The setting, unlike a function's own flag, also reaches numba's versions of NumPy functions.
+            before, numba.config.BOUNDSCHECK = numba.config.BOUNDSCHECK, 1
+            try:
+                _compiled[key] = _compile(function, parameters, rank, shown)
+            finally:
+                numba.config.BOUNDSCHECK = before
         return _compiled[key]
 
 
@@ -123,11 +126,11 @@ def _explained(error: Exception, snapshot: Snapshot, shown: str) -> Error:
     """numba's message nests one failure in the next, and names the innermost line first."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     sources = {os.path.abspath(name): source for name, source in snapshot.sources.items()}
-    found = re.findall(r'File "(.*?)", line (\d+)', text)
+    found = re.findall(r'File "(.*?)", line (\d+)', text) or re.findall(r"Raised from (.*) \((\d+)\)", text)
     found += [(loc.filename, loc.line)] if (loc := getattr(error, "loc", None)) else []
     spans = [line_of(sources[path], int(n)) for name, n in found if (path := os.path.abspath(name)) in sources]
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in nopython")]
-    reason = lines[0] if lines else type(error).__name__
+    reason = lines[0].partition(" Raised from ")[0] if lines else type(error).__name__
     if reason.startswith("No implementation of function") and len(lines) > 1:
         reason = f"there is no {lines[1].removeprefix('>>> ')}"
     hint = "an operator is limited to the Python and NumPy that numba supports"
@@ -143,6 +146,8 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
         if isinstance(inst, ir.Assign) and _is_random(self.typeof(inst.target.name)):
             message = "random numbers of its own would not follow the seed; use the `rng` of a `sadsl.distribution`"
             raise errors.TypingError(message, inst.loc)
+        if (indexed := _indexed(inst)) and isinstance(self.typeof(indexed.name), types.NumpyFlatType):
+            raise errors.TypingError("an index of `.flat` has no bounds check; index `.ravel()`", inst.loc)
         blocks = self.builder.function.blocks
         first, count = self.builder.block, len(blocks)
         super().lower_inst(inst)
@@ -167,14 +172,20 @@ def _is_random(kind: Any) -> bool:
     return type(owner).__name__ in ("Random", "RandomState")
 
 
+def _indexed(inst: Any) -> Any:
+    """The variable that an instruction reads or writes at an index, if any."""
+    if isinstance(inst, ir.SetItem | ir.StaticSetItem):
+        return inst.target
+    return inst.value.value if getattr(getattr(inst, "value", None), "op", "").endswith("getitem") else None
+
+
 def _failure(inst: Any) -> str:
     if exception := getattr(inst, "exc_class", None):
         texts = [x for x in inst.exc_args or () if isinstance(x, str)]
         return ": ".join([f"raised {exception.__name__}", *texts[:1]])
-    operation = getattr(getattr(inst, "value", None), "op", "")
     if isinstance(inst, ir.SetItem | ir.StaticSetItem):
         return "wrote out of bounds, or wrote a value of the wrong shape"
-    return "read an index that is out of bounds" if operation.endswith("getitem") else "raised an exception"
+    return "read an index that is out of bounds" if _indexed(inst) else "raised an exception"
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)

@@ -34,7 +34,7 @@ _from_files: WeakKeyDictionary[Spec, dict[str, Custom]] = WeakKeyDictionary()
 
 def _used(spec: Spec) -> dict[str, Custom]:
     if spec not in _from_files:
-        files, found = modules.Files(spec.contents, spec.has), {}
+        files, found = modules.Files(spec.contents, spec.has), dict[str, Custom]()
         for path, span in spec.python:
             try:
                 found |= files.customs(path)

@@ -187,6 +187,8 @@ def _used(spec: Spec, use: s.Use, allow_python: bool, chain: tuple[str, ...]) ->
     if path.suffix == ".py":
         if not allow_python:
             raise Error(f"this spec would run the Python in {name}, and Python is turned off")
+        for dropped in use.without:
+            raise Error("`without` is for specs", dropped.span, "a spec's own definition hides a Python function")
         spec.contents(str(path), name)
         spec.python.append((str(path), use.path.span))
         return {}

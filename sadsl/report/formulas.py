@@ -6,6 +6,7 @@ import enum
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from attrs import evolve, field, frozen
 
@@ -210,7 +211,8 @@ class Writer:
     def _call(self, syntax: s.Call) -> Formula:
         given, word = syntax.arguments, syntax.function.id if isinstance(syntax.function, s.Name) else ""
         is_plain = self._is_built_in(word, called=True) and not any(isinstance(x, s.Keyword) for x in given)
-        match (word, *given) if is_plain else ():
+        call: tuple[Any, ...] = (word, *given) if is_plain else ()
+        match call:
             case ("grad", e, x):
                 return rf"\nabla_{{{evolve(self, time='')(x)}}} {self(e, Level.POWER)}", Level.PREFIX
             case ("window", e, length) if not self.local:

@@ -43,7 +43,7 @@ class SaLexer(RegexLexer):
 def _colour(text: rich.text.Text, start: int, end: int) -> None:
     for offset, token, value in SaLexer().get_tokens_unprocessed(text.plain[start:end]):
         for kind, style in _STYLES.items():
-            if token in kind:
+            if token[: len(kind)] == kind:
                 text.stylize(style, start + offset, start + offset + len(value))
 
 
