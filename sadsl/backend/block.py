@@ -231,7 +231,7 @@ class Block:
 
     @functools.cached_property
     def _function(self) -> Any:
-        return jit.compiled(self._kernel.text)
+        return jit.compiled(self._kernel.text, in_lanes=self._runs > 1)
 
     @functools.cached_property
     def _functions(self) -> tuple[NDArray[np.uintp], list[Any]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -11,7 +10,7 @@ from attrs import evolve, frozen
 
 from sadsl.backend import elementary
 from sadsl.backend.llvm import REAL, TRUTH, WHOLE, Cell, Scope, Value, deepest
-from sadsl.backend.lower import Plan, is_kept, is_list
+from sadsl.backend.lower import Plan, is_kept, is_list, is_softmax_weight
 from sadsl.backend.memory import STATE, TABLES, Buffer, Memory
 from sadsl.ir import build
 from sadsl.ir.build import ONE
@@ -119,7 +118,7 @@ class Expressions:
             tests = [taken, ~taken]
             args = [self._branch(c, x) if self._is_lazy(x) else self(x) for c, x in zip(tests, rest, strict=False)]
             return elementary.apply(node.label, node.bound, taken, *args)
-        if node.label == "exp" and _is_not_positive(first):
+        if is_softmax_weight(node) or (node.label == "exp" and is_op(first, "neg") and is_op(first.children[0], "abs")):
             return elementary.exp_of_negative(self(first).to(REAL))
         return elementary.apply(node.label, node.bound, *[self(child) for child in node.children])
 
@@ -282,11 +281,3 @@ def _eager(plan: Plan) -> set[Node]:
             found.add(node)
             waiting += node.children[:1] if is_op(node, "when", "select") and not node.free else node.children
     return found
-
-
-def _is_not_positive(node: Node) -> bool:
-    @functools.cache
-    def covers(top: Node) -> bool:
-        return top is node.children[0] or (is_op(top, "max") and any(map(covers, top.children)))
-
-    return (is_op(node, "neg") and is_op(node.children[0], "abs")) or (is_op(node, "sub") and covers(node.children[1]))

@@ -53,7 +53,7 @@ def _machine() -> Any:
     return machine.create_target_machine(name, features, reloc="pic", codemodel="small")
 
 
-def optimised(text: str) -> Any:
+def optimised(text: str, in_lanes: bool) -> Any:
     machine = _machine()
     # LLVM before 21 does not declare intrinsics by itself.
     calls = re.findall(r"call (?:reassoc )?(<.*?>|\w+) (@llvm\.[\w.]+)\((.*)\)", text)
@@ -62,17 +62,16 @@ def optimised(text: str) -> Any:
     module = llvm.parse_assembly("\n".join([text, *declarations]), llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    if " x double>" in text.replace("fmuladd", "") and os.environ.get("LIGHT"):
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = True
+    builder = llvm.create_pass_builder(machine, options)
+    passes = builder.getModulePassManager()
+    if in_lanes:  # the full pipeline takes twice as long on these, and gains nothing
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.add_dead_code_elimination_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
-        return module
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = True
-    builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    passes.run(module, builder)
     return module
 
 
@@ -80,9 +79,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SADSL_CACHE") or platformdirs.user_cache_dir("sadsl")) / "kernels"
 
 
-def _machine_code(text: str) -> bytes:
+def _machine_code(text: str, in_lanes: bool) -> bytes:
     """An entry is named by all that it depends on, and starts with the hash of the rest."""
-    key = hashlib.sha256(repr((text, target(), llvmlite.__version__, llvm.get_process_triple())).encode())
+    key = hashlib.sha256(repr((text, in_lanes, target(), llvmlite.__version__, llvm.get_process_triple())).encode())
     path = cache_folder() / f"{key.hexdigest()}.kernel"
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
@@ -90,7 +89,7 @@ def _machine_code(text: str) -> bytes:
             with contextlib.suppress(OSError):
                 path.touch()
             return entry[32:]
-    code = bytes(_machine().emit_object(optimised(text)))
+    code = bytes(_machine().emit_object(optimised(text, in_lanes)))
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".kernel", delete=False) as file:
@@ -114,15 +113,15 @@ def _linker() -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _loaded(text: str) -> Callable[..., int]:
-    library = llvm.JITLibraryBuilder().add_object_img(_machine_code(text)).add_current_process()
+def _loaded(text: str, in_lanes: bool) -> Callable[..., int]:
+    library = llvm.JITLibraryBuilder().add_object_img(_machine_code(text, in_lanes)).add_current_process()
     linked = library.export_symbol("kernel").link(_linker(), f"kernel{next(_serial)}")
     function: Any = _KERNEL(linked["kernel"])
     function.library = linked  # the code lives as long as this does
     return function  # type: ignore[no-any-return]
 
 
-def compiled(text: str) -> Callable[..., int]:
+def compiled(text: str, in_lanes: bool) -> Callable[..., int]:
     """The module's `kernel`, which runs without the GIL."""
     with _lock:
-        return _loaded(re.sub(r"^ *;.*\n", "", text, flags=re.MULTILINE))
+        return _loaded(re.sub(r"^ *;.*\n", "", text, flags=re.MULTILINE), in_lanes)

@@ -139,6 +139,7 @@ def lower(step: Step, varying: frozenset[Symbol]) -> Plan:
     rewrite(_TopDown(functools.partial(precomputed, scalars=False)))
     rewrite(build.Rewriter(_unrolled))
     stores[:] = _with_short_loops_unrolled(stores)
+    rewrite(build.Rewriter(_shared_reciprocal))
     rewrite(_TopDown(_choices([*(node for store in stores for node in store.nodes), *faults.values()]).get))
     rewrite(build.Rewriter(_cheaper))
     rewrite(_TopDown(functools.partial(precomputed, scalars=True)))
@@ -239,6 +240,23 @@ def _choices(roots: Sequence[Node]) -> dict[Node, Node]:
         if options and present.issuperset(options):
             choices[node] = Apply.make("choose", (key, *options))
     return choices
+
+
+def _shared_reciprocal(node: Node) -> Node:
+    """A softmax and its derivatives all divide by one sum, which is at least 1."""
+    if is_op(node, "div") and node.children[0] is not ONE and is_op(node.children[1], "add"):
+        terms = [x for part in walk(node.children[1:], lambda x: is_op(x, "add")) for x in part.children]
+        if all(is_op(x, "add") or is_softmax_weight(x) for x in terms):
+            return apply("mul", node.children[0], apply("div", 1, node.children[1]))
+    return node
+
+
+def is_softmax_weight(node: Node) -> bool:
+    """Whether this is exp(x - max(.., x, ..)), which cannot overflow."""
+    if not (is_op(node, "exp") and is_op(node.children[0], "sub")):
+        return False
+    x, top = node.children[0].children
+    return any(x in part.children for part in walk([top], lambda part: is_op(part, "max")))
 
 
 def _cheaper(node: Node) -> Node:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 
 from sadsl.diagnostics import Span, as_count
 from sadsl.frontend.values import MAX_AXIS, Library, Site, Value
 from sadsl.ir import build
-from sadsl.ir.arrays import Array, Numeric, blockwise, scalar, slots
+from sadsl.ir.arrays import Array, Numeric, blockwise, scalar
 from sadsl.ir.build import ONE, apply
-from sadsl.ir.nodes import TIME, Axis, Index, Node, Role, Symbol, fresh
+from sadsl.ir.nodes import TIME, Axis, Index, Node, Role, Symbol
 from sadsl.ir.program import Equation, History
 
 LIBRARY = Library()
 
 _T = build.read(TIME)
-_GROUPED_FROM = 12
 
 
 def _whole(array: Array) -> tuple[Array, list[Index]]:
@@ -26,11 +24,13 @@ def _whole(array: Array) -> tuple[Array, list[Index]]:
     return Array.closing([Axis("", index.size) for index in outer], outer, array), outer
 
 
-def _ring(of: Array, length: int, position: Node, span: Span) -> tuple[Array, Equation]:
-    """A buffer, and the equation that stores `of` in it."""
-    symbol = Symbol("buffer", Role.VAR, (Axis("", length), *of.axes), of.values)
-    age, *entry = slots(symbol.axes)
-    return Array.of(symbol), Equation(symbol, apply("eq", age, position), of.at(*entry), False, span)
+def _buffer(of: Array, rows: int) -> Array:
+    return Array.of(Symbol("buffer", Role.VAR, (Axis("", rows), *of.axes), of.values))
+
+
+def _store(buffer: Array, row: Node, value: Array, span: Span) -> Equation:
+    position, *entry = buffer.slots
+    return Equation(buffer.body.label, apply("eq", position, row), value.at(*entry), False, span)
 
 
 def _position(time: Node, length: int) -> Node:
@@ -38,34 +38,42 @@ def _position(time: Node, length: int) -> Node:
 
 
 def _window(of: Array, length: int, span: Span) -> tuple[Array, tuple[Equation, ...]]:
-    """Sums afresh at each step, so that a huge term leaves no trace. A long window keeps sums of groups of steps."""
-    size = length if length < _GROUPED_FROM else math.isqrt(length - 1) + 1
-    groups = -(-length // size)
-    position = _position(_T, length)
-    group = build.within(apply("div", position, size), groups)
+    """Five reads an entry at any length, and no subtraction, so that a huge term leaves no trace.
 
-    def resummed(stored: Array, first: Node, count: int, replaced: Node, new: Array) -> Array:
-        k = fresh(count)
-        at = apply("add", first, k)
-        old = Array(of.axes, build.reduce("sum", k, apply("when", apply("ne", at, replaced), stored.row(at).body)))
-        return old + new
+    Time goes in blocks of half the window. The window is this block so far, the block before it, and a tail of the one
+    before that. While a block fills, the tails of the last one are summed from its end. Blocks run through the buffers
+    in alternate directions, so that each step reuses the row that it has just read. Each buffer has a row of zeros.
+    """
+    half, zeros = length // 2, build.const(length // 2)
+    phase, odd = _position(_T, half), apply("le", half, _position(_T, 2 * half))
 
-    terms, store_term = _ring(Array(of.axes, of.body), groups * size, position, span)
-    latest = resummed(terms, apply("mul", group, size), size, position, of)
-    if groups == 1:
-        return latest, (store_term,)
-    sums, store_sum = _ring(latest, groups, group, span)
-    return resummed(sums, build.ZERO, groups, group, latest), (store_term, store_sum)
+    def row(offset: int) -> Node:
+        """That this step uses, or the one before or after it in its block."""
+        at = apply("add", phase, offset)
+        inside = apply("and", apply("le", 0, at), apply("lt", at, half))
+        return build.within(
+            apply("select", inside, apply("select", odd, apply("sub", half - 1, at), at), zeros), half + 1
+        )
+
+    of = Array(of.axes, of.body)
+    terms, tails, heads = (_buffer(of, rows) for rows in (half + 1, half + 1, 3))
+    head = heads.row(apply("select", phase, odd, 2)) + of
+    stores = (
+        _store(terms, row(0), of, span),
+        _store(tails, row(0), tails.row(row(-1)) + terms.row(row(0)), span),
+        _store(heads, odd, head, span),
+    )
+    return tails.row(row(1 - length % 2)) + heads.row(apply("not", odd)) + head, stores
 
 
 def _lag(of: Array, length: int, span: Span) -> tuple[Array, tuple[Equation, ...]]:
-    past, store = _ring(of, length, _position(_T, length), span)
+    past = _buffer(of, length)
 
     def aged(age: Node) -> Array:
         stored = past.row(_position(apply("sub", _T, age), length))
         return Array(of.axes, apply("select", age, stored.body, of.body), of.values)
 
-    return Array.over([Axis("", length + 1)], aged), (store,)
+    return Array.over([Axis("", length + 1)], aged), (_store(past, _position(_T, length), of, span),)
 
 
 def _history(site: Site, kind: str, of: Array, length: int) -> Array:

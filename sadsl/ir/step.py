@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from attrs import evolve, frozen
 
@@ -12,10 +12,12 @@ from sadsl.diagnostics import Diagnostic
 from sadsl.ir import build
 from sadsl.ir.arrays import Array
 from sadsl.ir.build import INF, ONE, ZERO, apply
-from sadsl.ir.nodes import Binder, Check, Const, Node, Read, Role, Symbol, find, fresh, is_op
+from sadsl.ir.nodes import Binder, Check, Const, Index, Node, Read, Role, Symbol, find, fresh, is_op
 from sadsl.ir.program import Dynamics, Equation, Program
 
 Faults = dict[Diagnostic, Node]
+_Cases = list[tuple[Node, ...]]  # holds if every test of some case does
+_MOST_CASES = 8
 
 
 @frozen(eq=False)
@@ -71,24 +73,21 @@ def faults_of(roots: Iterable[Node]) -> Faults:
     """When each check fails. A branch that is not taken does not count."""
     opened = functools.cache(lambda index: fresh(index.size))
 
-    def merged(groups: Iterable[tuple[Node, Node]]) -> Faults:
-        result: Faults = {}
+    def merged(groups: Iterable[tuple[Node, Node]]) -> dict[Diagnostic, _Cases]:
+        result: dict[Diagnostic, _Cases] = {}
         for taken, node in groups:
-            for reason, fails in visit(node).items():
-                result[reason] = apply("or", result.get(reason, ZERO), apply("and", taken, fails))
-        return {reason: fails for reason, fails in result.items() if fails is not ZERO}
+            for reason, cases in visit(node).items():
+                result.setdefault(reason, []).extend((*case, *build.conjuncts(taken)) for case in cases)
+        return {reason: _fewest(cases) for reason, cases in result.items()}
 
     @functools.cache
-    def visit(node: Node) -> Faults:
+    def visit(node: Node) -> dict[Diagnostic, _Cases]:
         if not node.checked:
             return {}
         if isinstance(node, Binder):
             indices = [opened(index) for index in node.indices]
             inner = visit(build.rename(node.body, dict(zip(node.indices, indices, strict=True))))
-            return {
-                reason: functools.reduce(lambda body, index: build.reduce("max", index, body), indices, fails)
-                for reason, fails in inner.items()
-            }
+            return {reason: [_somewhere(case, indices) for case in _fewest(cases)] for reason, cases in inner.items()}
         first, *rest = node.children
         if is_op(node, "when", "and", "select"):
             taken = [first, apply("not", first)]
@@ -100,10 +99,35 @@ def faults_of(roots: Iterable[Node]) -> Faults:
             taken = [ONE] * len(rest)
         result = merged([(ONE, first), *zip(taken, rest, strict=False)])
         if isinstance(node, Check):
-            result[node.label] = apply("or", result.get(node.label, ZERO), apply("not", rest[0]))
+            result.setdefault(node.label, []).append((apply("not", rest[0]),))
         return result
 
-    return merged((ONE, root) for root in roots)
+    faults = {reason: _any_of(cases) for reason, cases in merged((ONE, root) for root in roots).items()}
+    return {reason: fails for reason, fails in faults.items() if fails is not ZERO}
+
+
+def _all_of(tests: Iterable[Node]) -> Node:
+    return functools.reduce(functools.partial(apply, "and"), tests, ONE)
+
+
+def _any_of(cases: _Cases) -> Node:
+    return build.fold("or", map(_all_of, cases))
+
+
+def _fewest(cases: _Cases) -> _Cases:
+    """Without the cases that another covers."""
+    kept: dict[frozenset[Node], tuple[Node, ...]] = {}
+    for case in sorted((tuple(dict.fromkeys(x for x in case if x is not ONE)) for case in cases), key=len):
+        if not any(other <= frozenset(case) for other in kept):
+            kept[frozenset(case)] = case
+    return [*kept.values()] if len(kept) <= _MOST_CASES else [(_any_of([*kept.values()]),)]
+
+
+def _somewhere(case: tuple[Node, ...], indices: Sequence[Index]) -> tuple[Node, ...]:
+    """By a sum, which visits only the few positions of a sparse case."""
+    inner = [test for test in case if not set(indices).isdisjoint(test.free)]
+    count = build.total(indices, apply("when", _all_of(inner), 1))
+    return *(test for test in case if test not in inner), apply("ne", count, 0)
 
 
 def invalid(value: Node, infinity_counts: bool) -> Node:
@@ -130,7 +154,7 @@ def flatten(program: Program) -> Step:
     # A single draw is made even if nothing reads it; an indexed one only at the entries that are read.
     draws = [now(draw.sample.body) for draw in dynamics.draws.values() if not draw.initial and not draw.symbol.axes]
     written = [
-        build.array(term.binders, apply("add", term.body, build.fold("add", term.keys)))
+        build.array(term.binders, term.body)
         for e in equations
         if e.where.checked or e.value.checked
         for term in build.terms(apply("when", e.where, apply("add", e.value, 1)), Array.of(e.symbol).slots)
