@@ -118,6 +118,11 @@ def test_bands(band, low, high):
     assert list(axes.lines[0].get_ydata()) == [0, 2.75, 5.5]
 
 
+def test_a_log_axis_holds_its_band():
+    low, high = figure(one_to_ten(), band="quantile", logy=True).axes[0].get_ylim()
+    assert low < 0.95 and high > 9.1
+
+
 @pytest.fixture
 def grid():
     n, c = np.array([6.0, 7]), np.array([1, 0.01, 0.1])

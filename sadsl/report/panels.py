@@ -20,6 +20,7 @@ FAILURE_MARK: dict[str, Any] = {"marker": "x", "linestyle": "none", "markersize"
 
 # Matplotlib's tick arithmetic overflows near the largest float.
 _LARGEST = 1e150
+_DEEPEST_BAND = 30  # how many times smaller than its curve a band may stretch a log axis
 _MOST_FAILED_PATHS = 10
 _MOST_SLOPE_LABELS = 6
 
@@ -80,6 +81,9 @@ def draw_lines(axes: Axes, series: Sequence[Series], band: str, dots: bool) -> s
         axes.plot(own.x, centre, color=own.color, marker=marker, markersize=3.5, label=own.name)
         low, high = np.clip([np.where(np.isnan(centre), np.nan, low), high], -_LARGEST, _LARGEST)
         bands.append((own, low, high))
+        if log_y:
+            for edge in (np.where(low > centre / _DEEPEST_BAND, low, np.nan), np.where(centre > 0, high, np.nan)):
+                axes.update_datalim(np.column_stack([own.x, edge]), updatex=False)
     _draw_optima(axes, series)
     if not dots and all(own.lost.all() for own in series):
         # With no mean to show, show how the runs went wrong.

@@ -78,6 +78,13 @@ def _gather(studies: Sequence[tuple[str | None, Results]], tracks: tuple[str, ..
     return chosen
 
 
+def _default_color(sizes: dict[str, int]) -> str | None:
+    """Specs are compared in one panel where that leaves few panels. Otherwise the longest sweep makes the fewest."""
+    if "spec" in sizes and math.prod(sizes.values()) <= sizes["spec"] * _MOST_COLUMNS:
+        return "spec"
+    return max(reversed(sizes), key=sizes.__getitem__, default=None)
+
+
 def _colors(values: Sequence[Any]) -> dict[Any, Any]:
     """Numbers get colours in their order, and names colours that differ."""
     numeric = not any(isinstance(value, str) for value in values)
@@ -117,8 +124,7 @@ def draw(
             levels[dim][value] = None
     x = options.x and choose(options.x, list(levels), "sweep")
     dims = [dim for dim in levels if dim != x and (dim != "spec" or len(levels[dim]) > 1)]
-    varied = [dim for dim in dims if len(levels[dim]) > 1]
-    color = "spec" if "spec" in varied and len(varied) <= 2 else varied[-1] if varied else None
+    color = _default_color({dim: len(levels[dim]) for dim in dims if len(levels[dim]) > 1})
     color = choose(options.color, dims, "sweep to colour by") if options.color else color
     dims = [dim for dim in dims if dim != color]
 

@@ -98,7 +98,8 @@ def failure_report(results: Results) -> str:
 
 
 def _sparkline(values: Floats) -> str:
-    chosen = values / 4  # so that the span cannot overflow
+    """On a log scale where the values are positive and far apart."""
+    chosen = np.log(values) if 0 < values.min() < values.max() / 100 else values / 4  # the span must not overflow
     finite = chosen[np.isfinite(chosen)]
     if not len(finite):
         return ""
