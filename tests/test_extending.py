@@ -347,3 +347,8 @@ def test_the_theory_sees_through_operators_and_projections():
     b = np.array([2, -1, 0.2])
     np.testing.assert_allclose(found["on_ball"], [1.5, -0.5, 0], atol=1e-7)
     np.testing.assert_allclose(found["shifted"], b + mellowmax(b, 3), atol=1e-7)
+
+
+def test_check_claims_nothing_about_the_range_of_a_distribution():
+    found = sadsl.check(EXAMPLES / "heavy_tails.sa")["assumptions"]
+    assert [x["status"] for x in found if x["id"] == "3.5"] == ["unknown"]

@@ -157,7 +157,8 @@ class _Calls:
             seed = evolve(drawer, axes=drawer.axes[:outer], indices=drawer.indices[:outer]).noise()
             value = self._call("", [scalar(seed.node), *rows], axes).at(*entry)
             mean = self._call("mean", rows, axes).at(*entry) if "mean" in self._custom.companions else None
-            return [drawer.continuous(self._custom.name, value, mean, bounded=False)]
+            # Its range is unknown. `check` proves bounds from the sample, and takes False as proof that there is none.
+            return [drawer.continuous(self._custom.name, value, mean, bounded=True)]
 
         return Distribution((*leading, *axes), sample)
 
