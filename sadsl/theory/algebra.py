@@ -10,7 +10,7 @@ from sadsl.ir import build
 from sadsl.ir.arrays import Array
 from sadsl.ir.build import ONE, ZERO, apply
 from sadsl.ir.grad import gradient
-from sadsl.ir.nodes import Axis, Check, Index, Node, Read, Reduce, Symbol, fresh, is_op
+from sadsl.ir.nodes import Axis, Check, Index, Node, Read, Reduce, Role, Symbol, fresh, is_op, roles
 
 NONLINEAR = 2
 
@@ -74,26 +74,31 @@ def summands(node: Node, depth: int = 6) -> list[Node]:
     return parts if any(part.sparse - node.sparse for part in parts) else [node]
 
 
-def degree(node: Node, symbols: Collection[Symbol], kinks: bool = False) -> int:
-    """0 if constant in the symbols, 1 if jointly affine, else NONLINEAR. With `kinks`, maxima count as affine."""
+def is_schedule(node: Node) -> bool:
+    return roles(node) <= {Role.TIME, Role.PARAM, Role.TABLE, Role.LITERAL} and not node.free
+
+
+def degree(node: Node, symbols: Collection[Symbol], growth: bool = False) -> int:
+    """0 if constant in the symbols, 1 if jointly affine, else NONLINEAR.
+
+    With `growth`, maxima and choices are allowed too, so that 1 means affine piece by piece.
+    """
 
     @functools.cache
     def visit(part: Node) -> int:
-        if part.symbols.isdisjoint(symbols):
+        if part.symbols.isdisjoint(symbols) or (growth and part.bound is not None):
             return 0
         found = [visit(child) for child in part.children]
         if isinstance(part, Read):
-            return NONLINEAR if any(found) else 1
-        if isinstance(part, Reduce) and (kinks or part.op == "sum"):
+            return NONLINEAR if any(found) else int(part.label in symbols)
+        if isinstance(part, Check) or (isinstance(part, Reduce) and (growth or part.op == "sum")):
             return found[0]
-        if isinstance(part, Check):
-            return found[0]
-        if is_op(part, "add", "sub", "neg", "stop") or (kinks and is_op(part, "max", "min", "abs")):
+        if is_op(part, "add", "sub", "neg", "stop") or (growth and is_op(part, "max", "min", "abs")):
             return max(found)
         if is_op(part, "mul"):
             return min(sum(found), NONLINEAR)
         if (is_op(part, "div") and not found[1]) or (is_op(part, "when", "select", "choose") and not found[0]):
             return max(found)
-        return NONLINEAR
+        return NONLINEAR if any(found) else 0
 
     return visit(node)

@@ -16,23 +16,21 @@ from sadsl.ir.arrays import Array, Blocks, parts
 from sadsl.ir.build import ONE, apply
 from sadsl.ir.grad import dependents, gradient
 from sadsl.ir.interpreter import Interpreter
-from sadsl.ir.nodes import TIME, Apply, Call, Floats, Item, Node, Read, Role, Symbol, is_op, is_static, roles, walk
+from sadsl.ir.nodes import TIME, Apply, Call, Floats, Item, Node, Read, Role, Symbol, is_op, is_static, walk
 from sadsl.ir.primitives import PRIMITIVES
 from sadsl.ir.program import Dynamics, Update
-from sadsl.theory.algebra import closed, degree, factors, opened, product, replaced, unstopped
+from sadsl.theory.algebra import closed, degree, factors, is_schedule, opened, product, replaced, unstopped
 from sadsl.theory.frozen import Inexact
 from sadsl.theory.stationary import Product, Stationary, stationary
 
 MAX_UNKNOWNS = 6000
 _MAX_DIFFERENCED = 256  # beyond this, a Jacobian leaves out how the stationary law moves
 _DIFFERENCE = 1e-6
-_NUMBERS = 2**23  # in the intermediate values of one batch
+_CALL = 100  # what an entry of a solve costs, in entries of a plain operation
+_MAX_WORK = 2e10
+_NUMBERS = 2**22  # in the intermediate values of one batch
 
 Values = Mapping[Symbol, Floats]  # each `[*axes, batch]`; a batch of 1 goes with any other
-
-
-def is_schedule(node: Node) -> bool:
-    return roles(node) <= {Role.TIME, Role.PARAM, Role.TABLE, Role.LITERAL} and not node.free
 
 
 def rows_of(values: Values, rows: object) -> dict[Symbol, Floats]:
@@ -46,7 +44,7 @@ def movements(update: Update, scheduled: bool) -> list[Array]:
     for symbol, step, direction in zip(update.symbols, update.steps, update.directions, strict=True):
         if not scheduled:
             schedule = product([x for x in factors(step) if is_schedule(x[0])])
-            sign = apply("select", apply("lt", schedule, 0), -1, 1)
+            sign = apply("select", apply("lt", replaced(schedule, [TIME], lambda _: build.ZERO), 0), -1, 1)
             step = product([(sign, 1), *(x for x in factors(step) if not is_schedule(x[0]))])
         moves.append(Array(symbol.axes, apply("when", where, apply("mul", step, direction))))
     return moves
@@ -79,12 +77,45 @@ class Field:
         self._static = Interpreter()
 
     @functools.cached_property
+    def _live(self) -> list[Node]:
+        """All that a Jacobian computes afresh."""
+        roots = [*self._nodes, *self._moments, *(x.body for *_, x in self._derivatives or ())]
+        return walk(roots, lambda node: not is_static(node))
+
+    @functools.cached_property
+    def _entries(self) -> int:
+        def count(node: Node) -> int:
+            spread = math.prod(i.size for i in node.free if i not in node.sparse)
+            return spread * (_CALL * math.prod(node.label.shape) if isinstance(node, Call) and node.free else 1)
+
+        return sum(map(count, self._live))
+
+    @property
     def batch(self) -> int:
         """How many points to take at once."""
-        roots = [*self._nodes, *self._moments, *(x.body for *_, x in self._derivatives or ())]
-        live = walk(roots, lambda node: not is_static(node))
-        entries = sum(math.prod(i.size for i in x.free if i not in x.sparse) for x in live)
-        return max(1, _NUMBERS // (entries + 8 * self.size**2))
+        return max(1, _NUMBERS // (self._entries + 8 * self.size**2))
+
+    @property
+    def work(self) -> float:
+        """Roughly the nanoseconds of one Jacobian and one solve with it."""
+        return (
+            5 * self._entries * (2 * self.size if self.is_differenced else 1)
+            + 3e4 * len(self._live)
+            + self.size**3 / 30
+        )
+
+    @property
+    def slope_inputs(self) -> set[Symbol]:
+        """What the Jacobian depends on."""
+        if self._derivatives is None:
+            return {*self.symbols, *self.inputs}
+        return {
+            x
+            for *_, moments, array in self._derivatives
+            for part in (moments, array)
+            if part
+            for x in part.body.symbols
+        }
 
     def vector(self, values: Values) -> Floats:
         batch = max(x.shape[-1] for x in values.values())
@@ -101,6 +132,8 @@ class Field:
 
     def linearised(self, values: Values, w: Floats) -> tuple[Floats, Floats, Floats]:
         """The value; the Jacobian, once if all points share it; and the size of each row before terms cancel."""
+        if self.work > _MAX_WORK:
+            raise Inexact(f"the Jacobian of these {self.size:,} unknowns would take too long to find")
         interpreter = Interpreter(self.placed(values, w), shared=self._static)
         h = _value(interpreter, self._blocks, len(w))
         if self._derivatives is None:
@@ -219,6 +252,7 @@ def _value(interpreter: Interpreter, blocks: Sequence[tuple[Array, Sequence[Prod
 class MeanUpdate:
     field: Field
     projection: Field | None
+    is_timed: bool = False  # more than the step size reads t
 
     @property
     def inputs(self) -> tuple[Symbol, ...]:
@@ -239,7 +273,8 @@ def mean_update(
         raise Inexact(f"the projection reads {chain.spec.name(symbol)}, so it is not onto one set")
     has_projection = any(update.projection for update in updates)
     projection = Field(symbols, [(x, ()) for x in projected]) if has_projection else None
-    return MeanUpdate(Field(symbols, blocks), projection), chain
+    timed = any(TIME in x.symbols for x in (*(x for u in updates for x in u.directions), chain.weights.body))
+    return MeanUpdate(Field(symbols, blocks), projection, timed), chain
 
 
 def projected_blocks(update: Update) -> list[Array]:

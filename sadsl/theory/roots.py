@@ -19,7 +19,7 @@ _RANK_DIFFERENCED = 1e-7
 _SETTLED = 1e-10
 _NEWTON_STEPS = 50
 _FLOW_STEPS = 600
-_FLOW_WORK = 4e11  # steps times size cubed
+_FLOW_WORK = 6e10  # in the units of `Field.work`
 _FLOW_TOLERANCE = 1e-3
 _HORIZON = 1e12  # in units of the fastest rate at the start
 _GAMMA = 1 + math.sqrt(0.5)
@@ -34,7 +34,8 @@ class Outcome(enum.IntEnum):
     ROUNDED = 3
     NO_ROOT = 4
     UNREACHED = 5
-    UNDEFINED = 6
+    UNFINISHED = 6
+    UNDEFINED = 7
 
 
 MEANINGS = {
@@ -44,11 +45,12 @@ MEANINGS = {
     Outcome.ROUNDED: "some probabilities are so small that rounding limits the digits of this root",
     Outcome.NO_ROOT: "the mean update is nowhere zero",
     Outcome.UNREACHED: "the mean dynamics reach no root from here",
+    Outcome.UNFINISHED: "the mean dynamics had not come to rest when the solver gave up",
     Outcome.UNDEFINED: "the mean update is not finite here",
 }
 
 
-def rest(mean: MeanUpdate, values: Values) -> tuple[Floats, Ints]:
+def rest(mean: MeanUpdate, values: Values, effort: float = 1) -> tuple[Floats, Ints]:
     """Each point's root as `[batch, size]`, NaN if there is none, and its Outcome."""
     field = mean.field
     start = field.vector(values)
@@ -58,12 +60,12 @@ def rest(mean: MeanUpdate, values: Values) -> tuple[Floats, Ints]:
     with np.errstate(all="ignore"):
         for first in range(0, len(start), field.batch):
             rows = slice(first, first + field.batch)
-            roots[rows], outcomes[rows] = _rest(mean, rows_of(values, rows), start[rows])
+            roots[rows], outcomes[rows] = _rest(mean, rows_of(values, rows), start[rows], effort)
     roots[outcomes >= Outcome.NO_ROOT] = np.nan
     return roots, outcomes
 
 
-def _rest(mean: MeanUpdate, values: Values, start: Floats) -> tuple[Floats, Ints]:
+def _rest(mean: MeanUpdate, values: Values, start: Floats, effort: float) -> tuple[Floats, Ints]:
     field = mean.field
     h, jacobian, gross = field.linearised(values, start)
     step, outcome = _linear(h, jacobian, gross, start, field)
@@ -82,7 +84,7 @@ def _rest(mean: MeanUpdate, values: Values, start: Floats) -> tuple[Floats, Ints
     if len(left):
         speed = np.maximum(gross.max(axis=1), np.abs(h).max(axis=1) / (1 + np.abs(start).max(axis=1)))
         flow = _Flow(field, mean.projection, rows_of(values, left), np.where(speed > 0, speed, 1)[left])
-        root[left], outcome[left] = flow.follow(start[left])
+        root[left], outcome[left] = flow.follow(start[left], min(_FLOW_STEPS, int(effort * _FLOW_WORK / field.work)))
     return root, outcome
 
 
@@ -257,14 +259,14 @@ class _Flow:
                 break
         return root, outcome
 
-    def follow(self, start: Floats) -> tuple[Floats, Ints]:
+    def follow(self, start: Floats, steps: int) -> tuple[Floats, Ints]:
         size, rows = start.shape[1], np.arange(len(start))
         w, roots, outcome = start.copy(), start.copy(), np.full(len(start), Outcome.UNREACHED)
         if self.projection is not None:
             w = self.projection(self.values, w).copy()
         dt, time = 0.01 / self.speed, np.zeros(len(w))
         retry = np.zeros(len(w))  # when to look for a root again
-        for _ in range(min(_FLOW_STEPS, int(_FLOW_WORK / size**3))):
+        for _ in range(steps):
             here, span = w[rows], dt[rows, None]
             h, jacobian, _ = self._linearised(rows, here)
             inverse = dense.solve(np.eye(size) - _GAMMA * span[:, :, None] * jacobian, None)
@@ -290,4 +292,5 @@ class _Flow:
             rows = rows[(outcome[rows] == Outcome.UNREACHED) & ~lost[rows]]
             if not len(rows):
                 break
+        outcome[rows] = Outcome.UNFINISHED
         return roots, outcome

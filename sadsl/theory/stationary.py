@@ -98,6 +98,10 @@ class Stationary:
     def memory(self) -> list[Symbol]:
         return list(self._feeds)
 
+    @property
+    def feeds(self) -> list[Node]:
+        return [feed.body for feed in self._feeds.values()]
+
     def _admit(self, node: Node) -> Node:
         spec = self.spec
         node = spec.averaged(node)
@@ -146,14 +150,31 @@ class Stationary:
         settled = all(x in self._feeds or x in self.chain.settled for x in spec.moving(vector))
         dense = not set(at) <= vector.sparse and 1 < self.size <= MAX_MOMENTS // array.size
         if settled and dense and vector.symbols.isdisjoint(unknowns) and factor.symbols.isdisjoint(self._feeds):
-            moments = closed([y, *at], self._total(vector, apply("eq", y, self.source)))
-            return closed(at, ZERO), [apart(moments, factor)]
+            return closed(at, ZERO), [apart(closed([y, *at], self._in_state(vector, y)), factor)]
         products = []
         for symbol in self.memory:
             if (scale := _scalar_factor(node, at, symbol)) is not None:
                 products.append(apart(self.moments(symbol), scale))
                 node = replaced(node, [symbol], lambda _: ZERO)
         return closed(at, self.mean(node)), products
+
+    def _in_state(self, node: Node, y: Index) -> Node:
+        """The mean of a node that the past settles, times the indicator of the state y."""
+        leaving = np.zeros(self.size)
+        leaving[self.chain.graph.source] = np.arange(len(self.chain.graph.source))
+        edges = self.chain.edges
+        edge = table("transition", leaving, [self._state], Axis("", edges.index.size)).at(y)
+
+        def here(part: Node) -> Node:
+            return build.substitute(edges.at(part), {edges.index: edge})
+
+        memory = [x for x in self._feeds if x in node.symbols]
+        parts = [apply("mul", self.law.at(y), here(replaced(node, memory, lambda _: ZERO)))]
+        for symbol in memory:
+            for term in linear_terms(node, symbol):
+                moment = self.moments(symbol).at(y, *map(here, term.keys))
+                parts.append(build.total(term.binders, apply("mul", here(term.body), moment)))
+        return apply("when", apply("ne", self.law.at(y), 0), build.fold("add", parts))
 
     def _arriving(self, array: Array) -> Array:
         """The mean of the array times the indicator of the next state."""

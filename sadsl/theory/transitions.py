@@ -30,7 +30,7 @@ Columns = dict[Symbol, Floats]
 
 @frozen(eq=False)
 class Outcomes:
-    """Rows of values for some scalars. Row `index` has the probability `chance`, given the scalars that it began with."""
+    """Rows of values for some scalars. Row `index` has the probability `chance`, given its state."""
 
     index: Index
     tables: dict[Symbol, Node]

@@ -1,0 +1,40 @@
+"""`check`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from sadsl.cli.common import Env, Json, NoPython, console, flag, print_json, read_params, read_value
+
+
+def check(
+    spec: Annotated[str, typer.Argument(metavar="SPEC", help="A .sa file, or the name of a built-in spec.")],
+    params: Annotated[list[str] | None, flag("--set", metavar="NAME=V", help="Set a param.")] = None,
+    env: Env = None,
+    steps: Annotated[str | None, flag("--steps", metavar="N", help="The horizon T. Default: the spec's.")] = None,
+    seed: Annotated[str, flag("--seed", metavar="N", help="The seed of random initial values. Default: 0.")] = "0",
+    json: Json = False,
+    no_python: NoPython = False,
+) -> None:
+    """Report a spec's mistakes, and then the theory that applies to it, without running it.
+
+    Each condition holds (proved), is sampled (true at every point tried), fails or is unknown.
+    One that fails is a finding: the exit status is still 0.
+
+    \b
+    Examples:
+      sadsl check mine.sa
+      sadsl check mine.sa --set c=0.5 --env 'chain(n=9)' --json
+    """
+    from sadsl import api
+
+    horizon, start = read_value(steps, "--steps"), read_value(seed, "--seed")
+    findings = api.check(spec, read_params(params), env=env, steps=horizon, seed=start, python=not no_python)
+    if json:
+        print_json(findings)
+    else:
+        from sadsl.report.findings import print_findings
+
+        print_findings(findings, console())

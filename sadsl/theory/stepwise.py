@@ -1,0 +1,148 @@
+"""The operators of `markov.chains` as compiled code, for an oracle that a kernel calls at every step.
+
+They cover a chain that leaks, or has one closed class, by elimination without subtraction. The rest goes back to NumPy.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from sadsl.envs.mdp import MDP
+from sadsl.ir.nodes import Floats
+
+_DOUBLES = types.CPointer(types.float64)
+_RARE = 1e-3  # a root this much less likely than another state would cost digits
+_ROUNDING = 1e-10  # a row sum this near to 1 is 1
+
+
+def _compiled(function: Callable[..., Any]) -> Any:
+    jitted = numba.njit(error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError):  # no folder is writable
+        jitted.enable_caching()
+    return jitted
+
+
+def compiled(mdp: MDP, kind: str, transpose: bool, evaluate: Callable[..., Floats]) -> Any:
+    """`evaluate(policy, rhs[, gamma])` for one run, as a numba C function with the signature of `Extern.native`."""
+    states, pairs, discounted, deviation = mdp.states, mdp.legal.size, kind == "discounted", kind == "deviation"
+    count, shape = pairs + states + discounted, mdp.legal.shape
+    source, target, pair, probability, start = mdp.graph.source, mdp.graph.target, mdp.pair, mdp.probability, mdp.start
+
+    def in_numpy(arguments: int, result: int) -> None:
+        given = np.ctypeslib.as_array((ctypes.c_double * count).from_address(arguments))
+        out = np.ctypeslib.as_array((ctypes.c_double * states).from_address(result))
+        policy, rhs, gamma = np.split(given, [pairs, pairs + states])
+        out[:] = evaluate(policy.reshape(1, *shape), rhs[None], *[gamma] * discounted)[0]
+
+    fallback = ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)(in_numpy)
+
+    def entry(arguments: Any, _: Any, result: Any) -> None:
+        given, out = numba.carray(arguments, count), numba.carray(result, states)
+        moves = np.zeros((states, states + 1))
+        for k in range(len(pair)):
+            moves[source[k], target[k]] += given[pair[k]] * probability[k]
+        rhs = given[pairs : pairs + states]
+        if not (
+            _discounted(moves, given[-1], rhs, transpose, out)
+            if discounted
+            else _long_run(moves, start, rhs, transpose, deviation, out)
+        ):
+            fallback(given.ctypes.data, out.ctypes.data)
+
+    function = numba.cfunc(types.void(_DOUBLES, types.CPointer(types.int64), _DOUBLES), error_model="numpy")(entry)
+    function.keep_alive = fallback
+    return function
+
+
+@_compiled
+def _factorise(m: Floats) -> int:
+    """`m` has the moves between states, then a column of exits. Returns a state that cannot exit, or -1."""
+    n = len(m)
+    for k in range(n):
+        pivot = 0.0
+        for j in range(k + 1, n + 1):
+            pivot += m[k, j]
+        if not pivot > 1e-200:
+            return k
+        m[k, k] = pivot
+        for i in range(k + 1, n):
+            if m[i, k] != 0:
+                m[i, k] = share = m[i, k] / pivot
+                for j in range(k + 1, n + 1):
+                    m[i, j] += share * m[k, j]
+    return -1
+
+
+@_compiled
+def _substitute(m: Floats, x: Floats, transpose: bool) -> None:
+    n = len(m)
+    for i in range(n):
+        for j in range(i):
+            x[i] += (m[j, i] if transpose else m[i, j]) * x[j]
+        x[i] /= m[i, i] if transpose else 1.0
+    for i in range(n - 1, -1, -1):
+        for j in range(i + 1, n):
+            x[i] += (m[j, i] if transpose else m[i, j]) * x[j]
+        x[i] /= 1.0 if transpose else m[i, i]
+
+
+@_compiled
+def _discounted(moves: Floats, gamma: float, rhs: Floats, transpose: bool, out: Floats) -> bool:
+    n = len(moves)
+    for i in range(n):
+        missing = 1.0
+        for j in range(n + 1):
+            missing -= moves[i, j]
+            moves[i, j] *= gamma
+        moves[i, n] += 1 - gamma + (gamma * missing if abs(missing) > _ROUNDING else 0)
+        out[i] = rhs[i]
+    if not 0 <= gamma <= 1 or _factorise(moves) >= 0:
+        return False
+    _substitute(moves, out, transpose)
+    return True
+
+
+@_compiled
+def _long_run(moves: Floats, start: Floats, rhs: Floats, transpose: bool, deviation: bool, out: Floats) -> bool:
+    """With an exit at one recurrent state, the root, the visits from there are the stationary law up to scale."""
+    n, m, law = len(moves), np.empty_like(moves), np.empty(len(moves))
+    root = np.argmax(start)
+    for _ in range(3):
+        for i in range(n):
+            for j in range(n):
+                m[i, j] = moves[i, j] + moves[i, n] * start[j]
+            m[i, n] = law[i] = i == root
+        stuck = _factorise(m)
+        if stuck < 0:
+            _substitute(m, law, True)
+            if law[root] > _RARE * law.max():
+                break
+        root = np.argmax(law) if stuck < 0 else stuck
+    else:
+        return False
+    scale = law.sum()
+    for i in range(n):
+        law[i], out[i] = law[i] / scale, rhs[i]
+    _project(law, out, transpose, deviation)
+    if deviation:
+        _substitute(m, out, transpose)
+        _project(law, out, transpose, True)
+    return True
+
+
+@_compiled
+def _project(law: Floats, x: Floats, transpose: bool, away: bool) -> None:
+    """Replace x by its long-run part, or by what is left when that is taken away."""
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] if transpose else law[i] * x[i]
+    for i in range(len(x)):
+        part = law[i] * total if transpose else total
+        x[i] = x[i] - part if away else part

@@ -1,0 +1,276 @@
+"""Verdicts on statements about all values of the iterates: a proof if there is one, else a search for a witness."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from attrs import field, frozen
+
+from sadsl.ir import build, noise
+from sadsl.ir.arrays import Array
+from sadsl.ir.interpreter import Interpreter
+from sadsl.ir.nodes import TIME, Floats, Node, Symbol, walk
+from sadsl.ir.program import Program, Update
+from sadsl.ir.step import flatten
+from sadsl.markov.graph import Bools, Graph, adjacency, distances, structure
+from sadsl.theory.algebra import closed, degree, opened, replaced, unstopped
+from sadsl.theory.enclose import Ranges, enclose
+from sadsl.theory.field import MeanUpdate, Values, mean_update, projected_blocks, rows_of
+from sadsl.theory.frozen import Frozen
+from sadsl.theory.rates import timescale
+from sadsl.theory.stationary import Stationary
+
+HOLDS, SAMPLED, UNKNOWN, FAILS = STATUSES = ("holds", "sampled", "unknown", "fails")
+
+_SCALES = (1, 30, 1e6, 1e9)
+_DIRECTIONS = 64
+_WORK = 2e7  # entries, over all the points of one search
+_SHOWN = 16
+
+
+@frozen
+class Verdict:
+    status: str
+    detail: str
+    witness: dict[str, Any] = field(factory=dict)
+
+
+def weakest(*verdicts: Verdict) -> Verdict:
+    """The verdict on all of them together."""
+    worst = max(verdicts, key=lambda x: STATUSES.index(x.status))
+    shown = [x for x in verdicts if x.status == worst.status or worst.status == SAMPLED]
+    return Verdict(worst.status, "; ".join(dict.fromkeys(x.detail for x in shown)), worst.witness)
+
+
+@frozen(eq=False)
+class Points:
+    """Values for the `varied` symbols: the initial ones, zeros, and then directions at each of several scales."""
+
+    values: Values
+    varied: tuple[Symbol, ...]
+    scales: Floats
+
+    def __len__(self) -> int:
+        return len(self.scales)
+
+    def each(self, size: int = 1) -> Iterator[Values]:
+        return (rows_of(self.values, slice(k, k + size)) for k in range(0, len(self), size))
+
+    def sampled(self, claim: str, tried: Bools | None = None) -> Verdict:
+        if not self.varied:
+            return Verdict(HOLDS, claim)
+        tried = np.ones(len(self), bool) if tried is None else tried
+        if not tried[self.scales > _SCALES[1]].any():
+            return Verdict(UNKNOWN, f"whether {claim} could not be tried at extreme values, where it is not defined")
+        return Verdict(SAMPLED, f"{claim} at all {tried.sum()} points tried, extreme ones included")
+
+    def failed(self, k: int, problem: str, remedy: str) -> Verdict:
+        at = {symbol.name: self.values[symbol][..., k].tolist() for symbol in self.varied}
+        parts = [f"{x.name} = {_shown(self.values[x][..., k])}" for x in self.varied]
+        where = "" if not parts else "at the initial values, " if k == 0 else f"at {', '.join(parts)}, "
+        return Verdict(FAILS, f"{where}{problem}; {remedy}", at)
+
+
+def _shown(x: Floats, whole: bool = True) -> str:
+    if not x.ndim or (whole and not np.ptp(x)):
+        return f"{x.flat[0]:z.3g}"
+    if x.size > _SHOWN:
+        return f"{x.size:,} values from {x.min():z.3g} to {x.max():z.3g}"
+    return f"[{', '.join(_shown(row, False) for row in x)}]"
+
+
+class Survey:
+    """A program at run 0's initial state."""
+
+    def __init__(self, program: Program, seed: int) -> None:
+        self.program, self.spec = program, Frozen(program.dynamics)
+        step, start = flatten(program), {TIME: np.zeros(1)}
+        interpreter = Interpreter(start, functools.partial(noise.stream_keys, seed, [0]))
+        self.values = start | {symbol: interpreter.array(array) for symbol, array in step.initial.items()}
+        self.constants = Interpreter()
+        self.timescales = {x: timescale(program, x, self.constants) for x in program.dynamics.updates}
+        self.mean: Callable[..., tuple[MeanUpdate, Stationary]] = functools.cache(
+            lambda *updates: mean_update(program.dynamics, None, updates)
+        )
+
+    def changing(self, spec: Frozen, nodes: Sequence[Node]) -> list[Symbol]:
+        """What the nodes read that the chain holds frozen but a run changes, in the spec's order."""
+        read = set().union(*map(spec.inputs, nodes))
+        return [x for x in (*self.program.variables, TIME) if x in read and (x is TIME or spec.kind(x) != "constant")]
+
+    def updates_of(self, symbols: Collection[Symbol]) -> list[Update]:
+        return [update for update in self.program.dynamics.updates if not set(update.symbols).isdisjoint(symbols)]
+
+    def ranges(self, symbols: Collection[Symbol]) -> dict[Symbol, tuple[float, float]]:
+        counts = (x for x in symbols if x is TIME or self.spec.kind(x) == "counter")
+        return dict.fromkeys(symbols, (-math.inf, math.inf)) | {x: (self.values[x].min(), math.inf) for x in counts}
+
+    def points(self, symbols: Sequence[Symbol], entries: float, directions: int = _DIRECTIONS) -> Points:
+        """Fewer where each costs many `entries`. A var with a projection stays in its set."""
+        if not symbols:
+            return Points(self.values, (), np.zeros(1))
+        count = int(np.clip(_WORK / entries / len(_SCALES), 2, directions))
+        scales, generator = np.array([0, 0, *np.repeat(_SCALES, count)]), np.random.default_rng(0)
+        values = dict(self.values)
+        for symbol in symbols:
+            toward = generator.normal(size=(*symbol.shape, count))
+            toward[..., 3::4] = np.round(toward[..., 3::4])  # with ties
+            for k in range(min(count // 4, symbol.shape[-1]) if symbol.axes else 0):
+                toward[..., k, 4 * k + 1] += 10  # the same action in every state
+            start = self.values[symbol]
+            x = np.concatenate([start, 0 * np.isfinite(start), *(toward * scale for scale in _SCALES)], axis=-1)
+            if symbol.values:
+                x[..., 1:] = start[..., :1] + np.round(np.abs(x[..., 1:]))
+                x = x if symbol is TIME else x % symbol.values.size
+            elif self.spec.kind(symbol) == "counter":
+                x[..., 1:] = start + np.round(np.abs(x[..., 1:]))
+            values[symbol] = x
+        for update in self.updates_of(symbols):
+            inside = zip(update.symbols, projected_blocks(update), strict=True)
+            sets = [(x, block) for x, block in inside if x in symbols and not self.spec.moving(block.body)]
+            interpreter = Interpreter(values)
+            values |= {symbol: interpreter.array(block) for symbol, block in sets}
+        return Points(values, tuple(symbols), scales)
+
+    def bounded(
+        self,
+        chain: Stationary,
+        arrays: Sequence[Array],
+        claim: str,
+        remedy: str,
+        by: Collection[Symbol] = (),
+        relative_to: Collection[Symbol] = (),
+    ) -> Verdict:
+        """Whether the arrays, or their slopes by some vars, are bounded on every transition.
+
+        The bound may grow linearly with the vars `relative_to`.
+        """
+        varied = self.changing(chain.spec, [array.body for array in arrays])
+        if by and set(by).isdisjoint(varied):
+            return Verdict(HOLDS, claim)
+        by, relative_to = ([x for x in varied if x in group] for group in (by, relative_to))
+        entries = on_transitions(chain, arrays)
+        ranges = self.ranges(varied) | dict.fromkeys(relative_to, (-1.0, 1.0))
+        linear = all(degree(x.body, relative_to, growth=True) <= 1 for x in entries)
+        if linear and math.isfinite(bound := self.bound(entries, ranges, by)):
+            return Verdict(HOLDS, f"{claim}, with the constant {bound:.3g}" if bound else claim)
+
+        cost = _entries([x.body for x in entries])
+        points, possible = self.points(varied, cost), self.support(chain)
+
+        def evaluate(values: Values) -> Floats:
+            batch, interpreter = max(x.shape[-1] for x in values.values()), Interpreter(values)
+            flat = [interpreter.array(x)[possible] for x in entries]
+            return np.concatenate([np.broadcast_to(x, (*x.shape[:-1], batch)).reshape(-1, batch) for x in flat])
+
+        def size(values: Values, shift: float) -> Floats:
+            if not by:
+                return np.asarray(np.abs(evaluate(values)).max(axis=0))
+            delta = shift * np.maximum(1, 1e-3 * _largest(values, by))
+            moved = {
+                x: values[x] + delta * np.cos(np.arange(values[x][..., :1].size) ** 2).reshape(*x.shape, 1) for x in by
+            }
+            change = np.abs(evaluate({**values, **moved}) - evaluate(values)).max(axis=0)
+            return np.asarray(change / delta / (1 + _largest(values, relative_to)))
+
+        batches = list(points.each(max(1, int(2**22 // cost))))
+        coarse, fine = (np.concatenate([size(x, shift) for x in batches]) for shift in (1e-5, 1e-9 if by else 0))
+        defined, moderate = ~np.isnan(coarse), points.scales < _SCALES[-1]
+        for k in np.flatnonzero((fine > 100 * coarse + 1) & (points.scales <= 1))[:1]:
+            return points.failed(k, f"it is false that {claim}: there is a jump", remedy)
+        usual = coarse[defined & moderate & np.isfinite(coarse)].max(initial=0)
+        for k in np.flatnonzero((coarse > 10 * usual + 1e-3) & (~moderate | np.isinf(coarse)))[:1]:
+            return points.failed(k, f"it is false that {claim}: the constant is {coarse[k]:.3g}, and grows", remedy)
+        return points.sampled(f"{claim}, with the constant {coarse[defined].max(initial=0):.3g},", defined)
+
+    def bound(self, entries: Sequence[Array], ranges: Ranges, by: Collection[Symbol] = ()) -> float:
+        """A proved bound on their size, or on their slopes `by` some vars; infinite or NaN where there is none."""
+        interpreter, bounds = Interpreter(self.values), [0.0]
+        for array in entries:
+            found = enclose(array.body, ranges, by)
+            bounds.append(interpreter.array(Array(array.axes, found.slope if by else found.size)).max())
+        return float(np.max(bounds))
+
+    @functools.cache  # noqa: B019  # a survey lasts as long as one check
+    def kernels(self, chain: Stationary) -> tuple[Points, Floats]:
+        """The probability of each transition at each point. A row is NaN where it is no law."""
+        graph, body = chain.chain.graph, chain.weights.body
+        points = self.points(self.changing(chain.spec, [body]), _entries([body]) / 4)
+        weights = np.concatenate([Interpreter(values).array(chain.weights).T for values in points.each(8)])
+        weights[np.isnan(weights) & np.isnan(weights).all(axis=0)] = 0  # out of states that are never reached
+        weights[(weights < 0).any(axis=1)] = np.nan
+        return points, weights.reshape(len(points), len(graph.source))
+
+    def support(self, chain: Stationary) -> Bools:
+        """The transitions that happened to be possible at some point."""
+        positive = (self.kernels(chain)[1] > 0).any(axis=0)
+        return np.asarray(positive & self.reached(chain, positive)[chain.chain.graph.source])
+
+    def reached(self, chain: Stationary, positive: Bools) -> Bools:
+        start = np.flatnonzero(Interpreter(self.values).array(chain.start) > 0)
+        return np.isfinite(distances(adjacency(chain.chain.graph, positive * 1.0, None), start))[:-1]
+
+    def for_all_kernels(
+        self, chain: Stationary, claim: str, objection: Callable[[Bools], str | None], remedy: str
+    ) -> Verdict:
+        """Whether a property of the possible transitions holds in the limit too. More of them must never break it."""
+        (points, weights), support = self.kernels(chain), self.support(chain)
+        at, node = opened(chain.weights)
+        least = closed(at, enclose(unstopped(node), self.ranges(points.varied)).low)
+        if objection((Interpreter(self.values).array(least)[:, 0] > 0) & support) is None:
+            return Verdict(HOLDS, claim + " whatever the iterates are, and in their limits" * bool(points.varied))
+        defined, judge = ~np.isnan(weights).any(axis=1), functools.cache(lambda x: objection(np.frombuffer(x, bool)))
+        for k in np.flatnonzero(defined):
+            if problem := judge(((weights[k] > 0) & support).tobytes()):
+                return points.failed(k, problem, remedy)
+        return points.sampled(claim, defined) if defined.any() else Verdict(UNKNOWN, "its probabilities are not valid")
+
+    def ergodicity(self, chain: Stationary, whole: bool = True) -> Callable[[Bools], str | None]:
+        """With `whole`, a state that can recur at one point must recur at all."""
+        graph, support = chain.chain.graph, self.support(chain)
+        reached = self.reached(chain, support)
+        recurrent = sum(map(len, structure(*restricted(graph, support * 1.0, reached)).classes))
+
+        def objection(positive: Bools) -> str | None:
+            found = structure(*restricted(graph, positive * 1.0, reached))
+            if len(found.classes) > 1:
+                return f"the chain has {len(found.classes):,} closed classes"
+            if found.periods[0] > 1:
+                return f"the chain has period {found.periods[0]}"
+            if whole and len(found.classes[0]) < recurrent:
+                return f"the chain keeps to {len(found.classes[0]):,} of its {recurrent:,} states"
+            return None
+
+        return objection
+
+
+def restricted(graph: Graph, weights: Floats, states: Bools) -> tuple[Graph, Floats]:
+    number, kept = np.cumsum(states) - 1, states[graph.source] & states[graph.target]
+    return Graph(int(states.sum()), number[graph.source[kept]], number[graph.target[kept]]), weights[kept]
+
+
+def on_transitions(chain: Stationary, arrays: Sequence[Array]) -> list[Array]:
+    """The entries that each transition can make nonzero, with the transition as their first axis."""
+    edges, entries = chain.chain.edges, []
+    for array in arrays:
+        at, node = opened(array)
+        for term in build.terms(node, at):
+            entries.append(closed([edges.index, *term.binders], unstopped(edges.at(term.body))))
+    return entries
+
+
+def at_zero(array: Array, symbols: Collection[Symbol]) -> Array:
+    return Array(array.axes, replaced(array.body, symbols, lambda _: build.ZERO))
+
+
+def _entries(nodes: Sequence[Node]) -> int:
+    return sum(math.prod(index.size for index in x.free) for x in walk(nodes)) + 1
+
+
+def _largest(values: Values, symbols: Collection[Symbol]) -> Floats:
+    sizes = (np.abs(values[x]).reshape(-1, values[x].shape[-1]).max(axis=0) for x in symbols)
+    return functools.reduce(np.maximum, sizes, np.zeros(1))
