@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from sadsl.frontend import loader
 from sadsl.frontend.loader import Spec
 from sadsl.report.options import Options, as_range
 from sadsl.report.progress import showing
-from sadsl.runtime.storage import read_results, replacing
+from sadsl.runtime.storage import Location, check_outputs, read_manifest, read_results, replacing
 
 if TYPE_CHECKING:
     import xarray
@@ -23,11 +23,8 @@ if TYPE_CHECKING:
     from sadsl.results import Results
     from sadsl.runtime.study import Study
 
-Location = str | os.PathLike[str]
 SpecLike = Location | Spec
 ProgressOption = bool | Callable[[int, int], None] | None
-
-FIGURE_FORMATS = (".png", ".pdf", ".svg")
 
 
 def parse(text: str, name: str = "spec", *, python: bool = True) -> Spec:
@@ -60,12 +57,11 @@ def run(
     run-steps done and their total. Runs that fail raise no error: see `failed_at`, and the warning.
     """
     specs = load_specs(spec, python)
-    check_outputs(csv, plot, specs, out)
 
     from sadsl.runtime.study import make_study
 
     study = make_study(specs, params, env, steps, seeds, seed, every)
-    return _deliver(run_study(study, threads, scheduler, out, progress), csv, plot)
+    return _deliver(run_study(study, threads, scheduler, out, (csv, plot), progress), csv, plot)
 
 
 def resume(
@@ -81,8 +77,7 @@ def resume(
     progress: ProgressOption = None,
 ) -> xarray.Dataset:
     """Finish the study in a run folder, or extend it to `steps` steps or `seeds` seeds in all."""
-    check_outputs(csv, plot)
-    return _deliver(resume_study(folder, steps, seeds, threads, scheduler, python, progress), csv, plot)
+    return _deliver(resume_study(folder, (steps, seeds), threads, scheduler, python, (csv, plot), progress), csv, plot)
 
 
 def load(folder: Location) -> xarray.Dataset:
@@ -159,40 +154,38 @@ def load_specs(specs: SpecLike | Sequence[SpecLike], python: bool) -> list[Spec]
     return loaded
 
 
-def check_outputs(
-    csv: Location | None, figure: Location | None, specs: Iterable[Spec] = (), out: Location | None = None
-) -> None:
-    """A mistyped path is found before the work, not after it."""
-    if figure is not None and Path(figure).suffix.lower() not in FIGURE_FORMATS:
-        raise Error(f"cannot tell the format of {figure}", hint=f"end its name with {', '.join(FIGURE_FORMATS)}")
-    inputs = {Path(name).resolve() for spec in specs for name in spec.files}
-    coming = [] if out is None else [Path(out).resolve(), *Path(out).resolve().parents]
-    for path in (Path(p) for p in (csv, figure) if p is not None):
-        parent = path.resolve().parent
-        if path.resolve() in inputs or (path.is_file() and path.suffix in (".sa", ".py", ".nc", ".npz")):
-            raise Error(f"will not write over {path}, which is an input")
-        if path.is_dir():
-            raise Error(f"cannot write {path}: it is a folder")
-        if not parent.is_dir() and parent not in coming and not path.exists():
-            raise Error(f"cannot write {path}: there is no folder {path.parent}")
-        if parent.is_dir() and not os.access(path if path.exists() else parent, os.W_OK):
-            raise Error(f"cannot write {path}: permission denied")
+def run_study(
+    study: Study,
+    threads: Any,
+    scheduler: Any,
+    out: Location | None,
+    outputs: tuple[Location | None, Location | None],
+    progress: ProgressOption,
+) -> Results:
+    from sadsl.runtime import driver, engines, plan
 
-
-def run_study(study: Study, threads: Any, scheduler: Any, out: Location | None, progress: ProgressOption) -> Results:
-    from sadsl.runtime import driver, engines
-
+    engine, groups = engines.open_engine(threads, scheduler), plan.plan(study)
+    # Only now have the specs read their tables.
+    check_outputs(*outputs, [path for spec in study.specs for path in spec.files], out)
     with showing(progress) as report:
-        return driver.start(study, engines.open_engine(threads, scheduler), report, None if out is None else Path(out))
+        return driver.start(study, groups, engine, report, None if out is None else Path(out))
 
 
 def resume_study(
-    folder: Location, steps: Any, seeds: Any, threads: Any, scheduler: Any, python: bool, progress: ProgressOption
+    folder: Location,
+    counts: tuple[Any, Any],
+    threads: Any,
+    scheduler: Any,
+    python: bool,
+    outputs: tuple[Location | None, Location | None],
+    progress: ProgressOption,
 ) -> Results:
     from sadsl.runtime import driver, engines
 
+    specs = read_manifest(Path(folder)).get("specs", ())
+    check_outputs(*outputs, [path for spec in specs for path in spec.get("files", ())])
     with showing(progress) as report:
-        return driver.resume(Path(folder), steps, seeds, python, engines.open_engine(threads, scheduler), report)
+        return driver.resume(Path(folder), *counts, python, engines.open_engine(threads, scheduler), report)
 
 
 def write_outputs(results: Results, csv: Location | None, figure: Location | None, options: Options) -> None:

@@ -18,6 +18,7 @@ def workspace(tmp_path, monkeypatch):
     (tmp_path / "exact.sa").write_text(EXACT)
     (tmp_path / "noisy.sa").write_text(NOISY)
     (tmp_path / "broken.sa").write_text("var w = 0\nupdate w at at\n")
+    (tmp_path / "one.csv").write_text("state,action,next_state,probability,reward\n0,0,0,1,1\n")
     monkeypatch.chdir(tmp_path)
 
 
@@ -68,6 +69,7 @@ def test_divergence_exits_1_with_seed_and_step():
 def test_set_splits_only_at_outer_commas():
     params = read_params(['a="x,y","z"', "b=[[1,0],[0,1]]", "c=logspace(1, 100, 3)", "d=max(1,2), 2e6"])
     assert params["a"] == ["x,y", "z"] and params["b"].shape == (2, 2) and params["d"] == [2, 2e6]
+    assert read_params(["e=a.csv,data/b.csv"]) == {"e": ["a.csv", "data/b.csv"]}
     assert params["c"] == pytest.approx([1, 10, 100])
 
 
@@ -84,7 +86,10 @@ def test_set_splits_only_at_outer_commas():
         ("run exact.sa --steps 1,000", "thousands"),
         ("run exact.sa --seeds 1.5", "whole number"),
         ("run exact.sa --fit 5", "fit must be"),
-        ("run exact.sa --csv exact.sa", "will not write over"),
+        ("run exact.sa --csv exact.sa", "will not write"),
+        ("run exact.sa --out a --csv a/study.json", "will not write"),
+        ("run offpac_kl --env one.csv --csv one.csv", "which the study reads"),
+        ("run exact.sa --set c=half", "is a number"),
         ("run exact.sa --plot a.png --track frist", "did you mean `first`"),
         ("run exact.sa --plot a.png --x c", "no sweep `c`"),
         ("run exact.sa --loglog", "add --plot"),

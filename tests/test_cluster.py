@@ -6,6 +6,7 @@ import pytest
 import xarray
 
 import sadsl
+from sadsl.extend.decorators import SESSION
 from sadsl.runtime import driver, ledger
 
 distributed = pytest.importorskip("distributed")
@@ -65,6 +66,24 @@ def test_a_warning_on_a_worker_reaches_the_user(cluster):
     with pytest.warns(sadsl.SadslWarning, match="NaN"):
         data = sadsl.run(spec, steps=1, scheduler=cluster.scheduler_address)
     assert data["J"].isnull().all()
+
+
+def test_an_operator_from_running_python_travels(cluster, request):
+    offset = 10
+
+    @sadsl.operator
+    def shifted(x: float) -> float:
+        return x + offset
+
+    request.addfinalizer(lambda: SESSION.pop("shifted"))
+    data = sadsl.run(sadsl.parse("var w = 0 let w' = shifted(w)"), steps=3, scheduler=cluster.scheduler_address)
+    assert data["w"].item() == 30
+
+
+def test_a_worker_of_another_release_is_refused(cluster, monkeypatch):
+    monkeypatch.setattr(sadsl, "__version__", "0.0.1", raising=False)
+    with pytest.raises(sadsl.Error, match=r"other numbers than 0\.0\.1"):
+        sadsl.run(sadsl.parse("track x = t"), scheduler=cluster.scheduler_address)
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

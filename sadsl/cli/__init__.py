@@ -12,6 +12,8 @@ FAILED, MISTAKE, INTERRUPTED = 1, 2, 130
 def main() -> None:
     # Runs fill the cores already, and starting idle BLAS threads takes time.
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    # Dask logs tracebacks for faults that are reported here in a line.
+    os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
     # A batch system's time limit saves the work, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):

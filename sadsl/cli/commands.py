@@ -19,6 +19,7 @@ COMMANDS = {
     "run": "studies.run",
     "resume": "studies.resume",
     "plot": "studies.plot",
+    "check": "check.check",
     "solve": "library.solve",
     "show": "show.show",
     "list": "library.list_everything",

@@ -45,8 +45,8 @@ def _split(text: str) -> list[str]:
     return parts
 
 
-def read_value(text: str | None, name: str) -> Any:
-    """The constant expression in a flag, or a list of them where it has commas."""
+def read_value(text: str | None, name: str, words: bool = False) -> Any:
+    """The constant expression in a flag, or a list of them where it has commas. `words` need no quotes."""
     if text is None:
         return None
     from sadsl.compiler import evaluate_text
@@ -63,10 +63,11 @@ def read_value(text: str | None, name: str) -> Any:
             # Digits are read exactly, so that a large seed is refused rather than rounded.
             values.append(int(part) if re.fullmatch(r"[0-9]{1,30}", part) else evaluate_text(part))
         except Error as error:
-            bare_word = re.fullmatch(r"\s*[A-Za-z_][\w./-]*", part)
-            hint = f"a text needs quotes that the shell keeps, as in '\"{part.strip()}\"'" if bare_word else None
+            if words and re.fullmatch(r"(?![-.]?[0-9])[\w./~-]+", part.strip()):
+                values.append(part.strip())
+                continue
             first = error.diagnostics[0]
-            raise Error(f"in {name} `{part}`: {first.message}", hint=first.hint or hint) from None
+            raise Error(f"in {name} `{part}`: {first.message}", hint=first.hint) from None
     return values[0] if len(values) == 1 else values
 
 
@@ -79,5 +80,5 @@ def read_params(assignments: Sequence[str] | None) -> dict[str, Any]:
             raise Error(f"--set takes name=value, not `{assignment}`", hint="write it without spaces, as in --set n=7")
         if name in params:
             raise Error(f"`{name}` is set twice", hint=f"for a sweep, write --set {name}=a,b")
-        params[name] = read_value(text, f"--set {name}")
+        params[name] = read_value(text, f"--set {name}", words=True)
     return params

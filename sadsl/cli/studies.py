@@ -85,7 +85,6 @@ def run(
     from sadsl import api
 
     loaded = api.load_specs(specs, not no_python)
-    api.check_outputs(csv, plot, loaded, out)
 
     from sadsl.report.options import Options
     from sadsl.runtime.study import make_study
@@ -96,7 +95,8 @@ def run(
     if plot is None and options != Options(fit=options.fit):
         raise Error("the flags for drawing need a file to draw to", hint="add --plot FILE")
     options.check([name for spec in loaded for name in spec.section("track")], list(study.sweeps))
-    _report(api.run_study(study, read_value(threads, "--threads"), scheduler, out, True), options, json, csv, plot)
+    results = api.run_study(study, read_value(threads, "--threads"), scheduler, out, (csv, plot), True)
+    _report(results, options, json, csv, plot)
 
 
 def resume(
@@ -123,10 +123,10 @@ def resume(
     from sadsl import api
     from sadsl.report.options import Options
 
-    api.check_outputs(csv, plot)
     options = Options(fit=read_value(fit, "--fit"))
-    counts = read_value(steps, "--steps"), read_value(seeds, "--seeds"), read_value(threads, "--threads")
-    _report(api.resume_study(folder, *counts, scheduler, not no_python, True), options, json, csv, plot)
+    counts, workers = (read_value(steps, "--steps"), read_value(seeds, "--seeds")), read_value(threads, "--threads")
+    results = api.resume_study(folder, counts, workers, scheduler, not no_python, (csv, plot), True)
+    _report(results, options, json, csv, plot)
 
 
 def plot(

@@ -18,7 +18,7 @@ from sadsl.results import Results
 from sadsl.runtime.collect import collect
 from sadsl.runtime.engines import Engine
 from sadsl.runtime.ledger import Ledger, Rows
-from sadsl.runtime.plan import plan
+from sadsl.runtime.plan import Group
 from sadsl.runtime.study import Study
 from sadsl.runtime.work import Piece
 
@@ -32,8 +32,10 @@ _POLL_SECONDS = 0.1
 _STOP_SECONDS = 0.4
 
 
-def start(study: Study, engine: AbstractContextManager[Engine], progress: Progress, out: Path | None) -> Results:
-    ledgers = [Ledger(study, group) for group in plan(study)]
+def start(
+    study: Study, groups: Sequence[Group], engine: AbstractContextManager[Engine], progress: Progress, out: Path | None
+) -> Results:
+    ledgers = [Ledger(study, group) for group in groups]
     with engine as opened:
         if out is None:
             _drive(ledgers, opened, progress, lambda: None)

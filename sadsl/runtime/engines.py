@@ -87,7 +87,7 @@ def _cluster(scheduler: Any) -> Iterator[Engine]:
         except dask.KilledWorker:
             raise Error("a block of runs killed every worker that tried it", hint="give workers more memory") from None
         except (OSError, CancelledError) as error:
-            raise Error(f"lost the Dask scheduler: {error}") from None
+            raise Error(f"lost the Dask scheduler: {error}".removesuffix(": ")) from None
 
 
 _task_warnings: ContextVar[list[str]] = ContextVar("task_warnings")

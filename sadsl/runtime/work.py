@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import time
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -99,8 +99,15 @@ class Piece:
     warnings: tuple[str, ...] = ()  # from a worker; a thread warns the user itself
 
 
+@cache
+def _reuse_memory() -> None:
+    """Once glibc has freed a block this large, it keeps the memory of temporaries instead of mapping each afresh."""
+    np.empty(30 * 2**20, np.uint8)
+
+
 def advance(task: Task, carry_on: Callable[[int], bool] = lambda t: True) -> Piece:
     """Work until the runs end, the task's time is up, or `carry_on(t)` is false."""
+    _reuse_memory()
     block = Block(task.recipe.program, task.seed, task.runs, task.params, task.state)
     optima = block.optima() if task.state is None else {}
     ahead, pace, parts = task.checkpoints, task.pace, []
