@@ -105,6 +105,12 @@ def test_mistakes_exit_2(line, message):
     assert message in result.stderr and result.stdout == ""
 
 
+def test_check_agrees_with_python_and_ignores_a_declared_sweep(tmp_path):
+    (tmp_path / "swept.sa").write_text(NOISY + "sweep target = [1, 2]")
+    assert json.loads(call("check swept.sa --set c=1 --json").stdout) == sadsl.check("swept.sa", {"c": 1})
+    assert "not a sweep" in call("check swept.sa --set c=1,2", 2).stderr
+
+
 def test_solve():
     answer = json.loads(call("solve chain(n=3,gamma=0.5) --json").stdout)
     assert (answer["value"], answer["gain"]) == pytest.approx((0.25, 1 / 3))

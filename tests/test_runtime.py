@@ -170,6 +170,12 @@ def test_the_optimum_is_a_coordinate():
     np.testing.assert_allclose(data["J.optimum"], [0.99**5, 0.99**6])
 
 
+def test_each_point_has_its_own_predicted_slope():
+    data = sadsl.run("tracking", {"eps_alpha": [0.6, 0.8], "eps_beta": [0.9, 1]}, steps=10, seeds=1)
+    # Theorem 2: min(eps_alpha, 2 (eps_beta - eps_alpha)).
+    assert [row["predicted_slope"] for row in sadsl.summary(data)["tracks"]] == pytest.approx([-0.6, -0.6, -0.2, -0.4])
+
+
 def layout(params, seeds, wanted=1):
     study = make_study([sadsl.parse(EXACT)], params, steps=1, seeds=seeds)
     return [list(Ledger(study, group).blocks(wanted)) for group in plan.plan(study)]

@@ -15,6 +15,7 @@ from sadsl.results import Results, Variable
 from sadsl.runtime.ledger import Ledger
 from sadsl.runtime.plan import Group, union
 from sadsl.runtime.study import Study, digests, spacing_text
+from sadsl.theory.rates import predicted_slopes
 
 _RESERVED = ("spec", "seed", "step", "last_step", "failed_at", "failure")
 
@@ -77,6 +78,10 @@ def collect(study: Study, ledgers: Sequence[Ledger]) -> Results:
         for role in ("track", "var")
         for label, name, parts in _joined(role, ledgers, labels)
     ]
+    predicted = {
+        ledger: [predicted_slopes(ledger.group.recipe.program, point.params) for point in ledger.group.points]
+        for ledger in ledgers
+    }
     axis_names: dict[tuple[str, int], str] = {}
     variables = {}
     for role, label, name, parts in found:
@@ -92,6 +97,9 @@ def collect(study: Study, ledgers: Sequence[Ledger]) -> Results:
         optima = [(ledger, ledger.section("optimum").get(name)) for ledger, _, _ in parts if role == "track"]
         if known := [(ledger, values[:, 0]) for ledger, values in optima if values is not None]:
             coords[f"{label}.optimum"] = spread(known, ())
+        slopes = [(own, np.array([point.get(name, np.nan) for point in predicted[own]])) for own, _, _ in parts]
+        if role == "track" and not all(np.isnan(values).all() for _, values in slopes):
+            coords[f"{label}.predicted_slope"] = spread(slopes, ())
 
     variables["failed_at"] = spread([(ledger, ledger.arrays["failed_at"]) for ledger in ledgers], ("seed",), -1)
     if any(ledger.reasons for ledger in ledgers):
