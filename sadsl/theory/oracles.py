@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -26,6 +28,7 @@ _ROUNDING = 1e-11  # relative to the largest gain
 
 LIBRARY = Library()
 
+_compiling = threading.Lock()
 # One of each, so that equal calls are one node and are solved once.
 _externs: WeakValueDictionary[tuple[Environment, object], Extern] = WeakValueDictionary()
 
@@ -36,6 +39,7 @@ def _extern(
     shape: tuple[int, ...],
     evaluate: Callable[..., Floats],
     pullback: Callable[..., Sequence[Array | None]] | None = None,
+    native: Callable[[], int] | None = None,
 ) -> Extern:
     refusal = Diagnostic(
         f"an oracle solves the whole problem at every step, which is allowed for up to {MAX_STATES_IN_UPDATE} "
@@ -43,7 +47,7 @@ def _extern(
         hint="use it in a track, or estimate it with an update",
     )
     name = key[0] if isinstance(key, tuple) else str(key)
-    made = Extern(name, shape, evaluate, pullback, refusal=refusal if env.S.size > MAX_STATES_IN_UPDATE else None)
+    made = Extern(name, shape, evaluate, pullback, native, refusal if env.S.size > MAX_STATES_IN_UPDATE else None)
     return _externs.setdefault((env, key), made)
 
 
@@ -75,7 +79,17 @@ def _solved(env: Environment, kind: str, pi: Array, rhs: Array, transpose: bool,
         flows = [_by_state(left, env.expected(right, restarting=True)) for left, right in pairs]
         return [functools.reduce(Array.__add__, flows), adjoint]
 
-    extern = _extern(env, (kind, transpose), (mdp.states,), evaluate, pullback)
+    @functools.cache
+    def compiled() -> Any:
+        from sadsl.theory import stepwise
+
+        return stepwise.compiled(mdp, kind, transpose, evaluate)
+
+    def native() -> int:
+        with _compiling:  # a second copy would free the first under the thread that runs it
+            return int(compiled().address)
+
+    extern = _extern(env, (kind, transpose), (mdp.states,), evaluate, pullback, native)
     return call(extern, [env.S], pi, rhs, *([gamma] if gamma else []))
 
 
