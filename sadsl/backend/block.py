@@ -53,6 +53,7 @@ class _Prepared:
         self.names = {x: x.name if x in program.spans else f"#{k}" for k, x in enumerate(self.step.state)}
         self.constants = Interpreter()
         self.track_rows = 1  # how many the interpreter can take at once, when that has been measured
+        self.plan = functools.cache(functools.partial(lower, self.step))
         self._kernels: dict[object, tuple[Kernel, Floats]] = {}
 
     def kernel(self, runs: int, varying: frozenset[Symbol]) -> tuple[Kernel, Floats]:
@@ -60,7 +61,7 @@ class _Prepared:
         width = 1 if runs == 1 else max(4, 1 << (runs - 1).bit_length())
         with _lock:
             if (width, varying) not in self._kernels:
-                kernel = generate(self.step, self.recent, lower(self.step, varying), width, jit.vector_lanes())
+                kernel = generate(self.step, self.recent, self.plan(varying), width, jit.vector_lanes())
                 tables = aligned_zeros(kernel.sizes[TABLES])
                 for symbol, buffer in kernel.buffers.items():
                     if buffer.base == TABLES:
@@ -85,7 +86,10 @@ def bytes_per_run(program: Program) -> int:
 
 
 def max_width(program: Program) -> int:
-    widths = (4 * jit.vector_lanes(), 8, 4)
+    """Four machine vectors hide latency. A step with loops has more state, and two keep more of it in the cache."""
+    plan = _prepared(program).plan(frozenset())
+    has_loops = len(plan.groups) > 1 or any(root.height for root in plan.roots)
+    widths = ((2 if has_loops else 4) * max(jit.vector_lanes(), 4), 8, 4)
     return next((width for width in widths if width * bytes_per_run(program) <= _BLOCK_BYTES), 1)
 
 
@@ -109,7 +113,7 @@ class Block:
         self._kernel, self._tables = self._prepared.kernel(len(runs), frozenset(self._varying))
         self._memory = aligned_zeros(self._kernel.sizes[STATE])
         self._alive = self._kernel.alive.view(self._memory)
-        self._raised: BaseException | None = None
+        self._raised: list[BaseException] = []
         self._set_inputs(given | uniform)
         if state is None:
             self.t, self._failed_at, self._fault = 0, np.full(len(runs), -1), np.zeros(len(runs), np.int64)
@@ -144,7 +148,7 @@ class Block:
                 given = computed.get(symbol, params.get(symbol))
                 self._set(symbol, (np.asarray(symbol.data)[..., None] if given is None else given)[..., : buffer.lanes])
         for site in self._kernel.calls:
-            site.shapes.view(self._memory)[:, 0] = [size for shape in site.argument_shapes for size in shape]
+            site.shapes.view(self._memory)[:, 0] = [size for argument in site.arguments for size in argument.shape]
 
     def _raise_any(self, faults: Mapping[int, Node], interpreter: Interpreter) -> None:
         for number, fails in faults.items():
@@ -187,9 +191,10 @@ class Block:
         while self._alive.any() and (recorded or self.t < stops[-1]):
             memory = (self._memory.ctypes.data, self._tables.ctypes.data, self._functions[0].ctypes.data)
             rest = (stops[done:].ctypes.data, len(stops) - done, snapshots[done:].ctypes.data, max(0, recorded - done))
-            failed_at = self._function(*memory, self.t, *rest)
+            with np.errstate(all="ignore"):
+                failed_at = self._function(*memory, self.t, *rest)
             if self._raised:
-                raise self._raised
+                raise self._raised[0]
             if failed_at < 0:
                 break
             numbers = (self._kernel.fault.view(self._memory) * self._alive).astype(np.int64)
@@ -206,7 +211,7 @@ class Block:
 
     def _record(self, steps: Integers, snapshots: Floats, tracks: Mapping[str, Floats]) -> None:
         buffers = {x: self._kernel.buffers[x] for x in self._step.state}
-        views = {x: b.view(snapshots) for x, b in buffers.items() if b.end <= self._kernel.tracked}
+        views = {x: b.view(snapshots) for x, b in buffers.items() if b.offset < self._kernel.tracked}
         done, total = 0, len(steps) * self._runs * bool(tracks)
         while done < total:
             point, run = np.divmod(np.arange(done, min(done + self._prepared.track_rows, total)), self._runs)
@@ -236,24 +241,25 @@ class Block:
     @functools.cached_property
     def _functions(self) -> tuple[NDArray[np.uintp], list[Any]]:
         """The address of each extern, and the callbacks that must outlive the calls."""
-        callbacks = [_CALLBACK(functools.partial(self._call_back, site)) for site in self._kernel.calls]
+        callbacks = [self._callback(site) for site in self._kernel.calls]
         addresses = [
             site.extern.native() if site.extern.native else ctypes.cast(callback, ctypes.c_void_p).value
             for site, callback in zip(self._kernel.calls, callbacks, strict=True)
         ]
         return np.array(addresses, np.uintp), callbacks
 
-    def _call_back(self, site: CallSite, _: int) -> None:
-        result, live = site.result.view(self._memory), np.flatnonzero(self._alive)
-        try:
-            if self._raised is None:
-                rows, ends = (
-                    site.arguments.view(self._memory).T[live],
-                    np.cumsum([*map(math.prod, site.argument_shapes)]),
-                )
-                flat = zip(np.split(rows, ends[:-1], axis=1), site.argument_shapes, strict=True)
-                with np.errstate(all="ignore"):
-                    values = site.extern.evaluate(*(np.ascontiguousarray(x).reshape(-1, *shape) for x, shape in flat))
-                result[..., live] = np.moveaxis(values.reshape(-1, *site.extern.shape), 0, -1)
-        except BaseException as error:  # it cannot pass through the kernel
-            self._raised = error
+    def _callback(self, site: CallSite) -> Any:
+        """Calls the interpreter's version of an extern, for all live runs at once."""
+        alive, raised = self._alive, self._raised
+        result, *arguments = (np.moveaxis(x.view(self._memory), -1, 0) for x in (site.result, *site.arguments))
+
+        def call(_: int) -> None:
+            try:
+                if not raised:
+                    live = np.flatnonzero(alive)
+                    values = site.extern.evaluate(*(np.ascontiguousarray(x[live]) for x in arguments))
+                    result[live] = values.reshape(-1, *site.extern.shape)
+            except BaseException as error:  # it cannot pass through the kernel
+                raised.append(error)
+
+        return _CALLBACK(call)

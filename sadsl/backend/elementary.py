@@ -156,8 +156,8 @@ def extreme(op: str, x: Value, y: Value) -> Value:
     """The larger ("gt") or smaller ("lt"), and NaN if either is."""
     if x.kind == WHOLE:
         return x.compare(op, y).select(x, y)
-    if (y.number is not None, -y.lanes) > (x.number is not None, -x.lanes):
-        x, y = y, x  # the one that needs a test for NaN is the cheaper to test
+    if y.number is not None:
+        x, y = y, x  # a constant needs no test for NaN
     result = x.compare(op, y).select(x, y)
     if x.number is not None and not math.isnan(x.number):
         return result
@@ -217,7 +217,7 @@ def _is_whole(x: Value) -> bool:
     return x.kind != REAL and x.lanes == 1
 
 
-def alike(values: Sequence[Value], scalar: bool) -> list[Value]:
+def _alike(values: Sequence[Value], scalar: bool) -> list[Value]:
     """In the narrowest kind that holds them all."""
     if all(x.kind == TRUTH for x in values):
         return list(values)
@@ -229,10 +229,7 @@ def apply(op: str, bound: int | None, *args: Value) -> Value:
     first, last = args[0], args[-1]
     if op in ("when", "select", "choose"):
         options = [*args[1:], first.code.constant(0)] if op == "when" else args[1:]
-        if bound is not None:
-            options = alike(options, first.lanes == 1)
-        else:
-            options = [x.to(REAL) for x in options]
+        options = [x.to(REAL) for x in options] if bound is None else _alike(options, first.lanes == 1)
         return choose(first, *options) if op == "choose" else first.to(TRUTH).select(*options)
     if op == "eq" and first.kind == TRUTH and last.number in (0, 1):
         return first if last.number else ~first

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import evolve, frozen
 
 from sadsl.backend import elementary
 from sadsl.backend.llvm import REAL, TRUTH, WHOLE, Cell, Scope, Value, deepest
-from sadsl.backend.lower import Plan, is_kept, is_list, is_softmax_weight
+from sadsl.backend.lower import Plan, is_finite, is_kept, is_list, is_softmax_weight
 from sadsl.backend.memory import STATE, TABLES, Buffer, Memory
 from sadsl.ir import build
 from sadsl.ir.build import ONE
@@ -29,12 +32,15 @@ from sadsl.ir.nodes import (
     Reduce,
     Role,
     Symbol,
+    find,
     is_op,
     slot,
     walk,
 )
 
 _MOST_ROW_COPY = 1024
+_MOST_INTERLEAVED = 12  # operations in a term
+_UNCACHED_FROM = 2**17  # numbers in an array
 
 
 @frozen(eq=False)
@@ -42,8 +48,7 @@ class CallSite:
     """Each run's arguments lie one after another, and `shapes` has their sizes."""
 
     extern: Extern
-    argument_shapes: list[tuple[int, ...]]
-    arguments: Buffer
+    arguments: list[Buffer]
     shapes: Buffer
     result: Buffer
 
@@ -57,6 +62,15 @@ class Expressions:
         self._step = self._floor = time.scope  # a guard's scope is the floor for what only it needs
         self._counters: Mapping[Index, Value] = {}
         self._present = set(walk(plan.roots))
+        self._rows: dict[Node, dict[Symbol, None]] = defaultdict(dict)
+        for read in find(Read, plan.roots):
+            if (
+                read.children
+                and not read.children[0].free
+                and read.children[0].symbols
+                and not isinstance(read.children[0], Read)
+            ):
+                self._rows[read.children[0]][read.label] = None
         self.eager = _eager(plan)
 
     @contextlib.contextmanager
@@ -91,7 +105,15 @@ class Expressions:
                 if node.bound is not None and value.lanes == 1 and value.kind == REAL:
                     value = value.to(WHOLE)
                 scope.known[node] = value
+                self._prefetch(node)
             return value
+
+    def _prefetch(self, index: Node) -> None:
+        """Asks for all the rows of large arrays that an index leads to, so that their waits for memory overlap."""
+        for symbol in self._rows.get(index, ()):
+            buffer = self.buffer(symbol)
+            if buffer.lanes * buffer.shape[0] * buffer.strides[0] >= _UNCACHED_FROM and buffer.has_rows:
+                self._memory.prefetch(buffer, self(index))
 
     @contextlib.contextmanager
     def _placed(self, node: Node) -> Iterator[Scope]:
@@ -120,7 +142,14 @@ class Expressions:
             return elementary.apply(node.label, node.bound, taken, *args)
         if is_softmax_weight(node) or (node.label == "exp" and is_op(first, "neg") and is_op(first.children[0], "abs")):
             return elementary.exp_of_negative(self(first).to(REAL))
-        return elementary.apply(node.label, node.bound, *[self(child) for child in node.children])
+        args = [self(child) for child in node.children]
+        if is_op(node, "max", "min") and is_finite(node, self._plan.finite):
+            x, y = (arg.to(REAL) for arg in args)
+            return (x > y if node.label == "max" else x < y).select(x, y)
+        result = elementary.apply(node.label, node.bound, *args)
+        # One run alone waits on each result in turn, unless the processor can guess where a draw falls and go on.
+        is_draw = is_op(node, "le", "lt") and any(map(_is_noise, (*node.children, *node.children[1].children)))
+        return self._code.guessed(result) if is_draw and self._memory.width == 1 and not node.free else result
 
     def _is_lazy(self, branch: Node) -> bool:
         """Whether it has a loop or a call that nothing else needs."""
@@ -205,14 +234,28 @@ class Expressions:
         return copy
 
     def _reduce(self, node: Reduce) -> Value:
-        outer = self._code.scope
-        with self.loops(node.indices):
-            term = self(node.body).to(REAL)
-            cell = Cell(term)
-            cell.set(elementary.FUNCTIONS["add" if node.op == "sum" else node.op](cell.get(), term))
-            with self._code.inside(outer):
-                cell.set({"sum": 0, "max": -math.inf, "min": math.inf}[node.op])
-        return cell.get()
+        """A long, simple sum goes in four interleaved parts at every width, so that additions overlap."""
+        code, outer, (index,) = self._code, self._code.scope, node.indices
+        combine = elementary.FUNCTIONS["add" if node.op == "sum" else node.op]
+        simple = len(walk([node.body], lambda x: index in x.free and not is_kept(x))) <= _MOST_INTERLEAVED
+        parts = 4 if index.size >= 16 and simple else 1
+
+        def term(position: Value) -> Value:
+            own = Scope(code.scope)
+            with self.under(self._floor, {**self._counters, index: evolve(position, scope=own)}):
+                value = self(node.body).to(REAL)
+            own.close()
+            return value
+
+        with self.loops([index], step=parts) as (first,):
+            terms = [term(first + k) for k in range(parts)]
+            cells = [Cell(value) for value in terms]
+            for cell, value in zip(cells, terms, strict=True):
+                cell.set(combine(cell.get(), value))
+                with code.inside(outer):
+                    cell.set({"sum": 0, "max": -math.inf, "min": math.inf}[node.op])
+        rest = [term(code.constant(k, WHOLE) + 0) for k in range(index.size - index.size % parts, index.size)]
+        return functools.reduce(combine, [*(cell.get() for cell in cells), *rest])
 
     def _pick(self, node: Pick) -> Value:
         u, weights = node.children
@@ -241,10 +284,11 @@ class Expressions:
         shapes = [tuple(index.size for index in x.indices) for x in lambdas]
         arguments = memory.allocate([sum(map(math.prod, shapes))], by_run=True)
         sizes = memory.allocate([sum(map(len, shapes))], varies=False, kind=WHOLE)
-        site = CallSite(extern, shapes, arguments, sizes, memory.allocate(extern.shape, by_run=True))
-        offset = arguments.offset
-        for argument, shape in zip(lambdas, shapes, strict=True):
-            target, offset = evolve(arguments, offset=offset, shape=shape), offset + math.prod(shape)
+        offsets = itertools.accumulate(map(math.prod, shapes), initial=0)
+        site = CallSite(
+            extern, [*map(arguments.part, offsets, shapes)], sizes, memory.allocate(extern.shape, by_run=True)
+        )
+        for argument, target in zip(lambdas, site.arguments, strict=True):
             if is_list(argument.body) and argument.body.free == argument.indices:
                 for k, entry in enumerate(argument.body.children[1:]):
                     memory.store(target, [code.constant(k)], self(entry))
@@ -258,13 +302,17 @@ class Expressions:
             return site
         lane = code.loop(code.scope, memory.width)
         with code.inside(lane.scope):
-            live = code.guard(memory.load(evolve(self._alive, shape=(memory.width,), lanes=1), [lane]) > 0)
+            live = code.guard(memory.load(evolve(self._alive, lanes=1).part(0, [memory.width]), [lane]) > 0)
             with code.inside(live):
-                at = [(lane * x.run_stride + x.offset).name for x in (arguments, sizes, site.result)]
-                code.write(f"call void {function}({', '.join(f'ptr {memory.pointer(STATE, x)}' for x in at)})")
+                starts = [(lane * x.run_stride + x.offset).name for x in (arguments, sizes, site.result)]
+                code.write(f"call void {function}({', '.join(f'ptr {memory.pointer(STATE, x)}' for x in starts)})")
             live.close()
         lane.scope.close()
         return site
+
+
+def _is_noise(node: Node) -> bool:
+    return isinstance(node, Read) and node.label.role is Role.NOISE
 
 
 def _eager(plan: Plan) -> set[Node]:

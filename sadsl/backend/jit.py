@@ -64,6 +64,7 @@ def optimised(text: str, in_lanes: bool) -> Any:
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = True
+    options.loop_unrolling = False  # short loops are written out already
     builder = llvm.create_pass_builder(machine, options)
     passes = builder.getModulePassManager()
     if in_lanes:  # the full pipeline takes twice as long on these, and gains nothing
@@ -73,6 +74,15 @@ def optimised(text: str, in_lanes: bool) -> Any:
         passes.add_dead_code_elimination_pass()
     passes.run(module, builder)
     return module
+
+
+def _generated(text: str, in_lanes: bool) -> bytes:
+    # To save registers, LLVM's scheduler would undo the interleaving of vectors. The switch is the whole process's.
+    llvm.set_option("sadsl", f"-enable-misched={str(not in_lanes).lower()}")
+    try:
+        return bytes(_machine().emit_object(optimised(text, in_lanes)))
+    finally:
+        llvm.set_option("sadsl", "-enable-misched=true")
 
 
 def cache_folder() -> Path:
@@ -89,7 +99,7 @@ def _machine_code(text: str, in_lanes: bool) -> bytes:
             with contextlib.suppress(OSError):
                 path.touch()
             return entry[32:]
-    code = bytes(_machine().emit_object(optimised(text, in_lanes)))
+    code = _generated(text, in_lanes)
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".kernel", delete=False) as file:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from string import Template
 
@@ -13,7 +14,7 @@ from sadsl.backend.lower import Plan, Store, varies
 from sadsl.backend.memory import Buffer, Memory
 from sadsl.diagnostics import Span
 from sadsl.ir.build import ONE
-from sadsl.ir.nodes import TIME, Const, Read, Symbol, walk
+from sadsl.ir.nodes import TIME, Axis, Const, Read, Symbol, walk
 from sadsl.ir.step import Step
 
 _STEPS_AHEAD = 16  # for which schedules are computed at once
@@ -21,7 +22,7 @@ _STEPS_AHEAD = 16  # for which schedules are computed at once
 _MODULE = Template("""\
 ; Steps from %from to %to, or to the first step at which a live run fails.
 define internal i64 @steps(ptr noalias align 64 %state, ptr noalias align 64 %tables, ptr noalias %functions,
-                           i64 %from, i64 %to) noinline {
+                           i64 %from, i64 %to) noinline "no-builtins" {
 $steps
 }
 
@@ -76,10 +77,16 @@ def generate(step: Step, recent: frozenset[Symbol], plan: Plan, width: int, unit
     code = Code()
     memory = Memory(code, width, unit)
     tracked = frozenset().union(*(track.body.symbols for track in step.tracks.values())) - recent
-    by_run, buffers, ends = _indexed_by_run(plan), {}, []
+    by_run, buffers, ends = _indexed_by_run(plan), dict[Symbol, Buffer](), []
     for section in (recent, tracked, step.state):
+        tables: dict[Axis, list[Symbol]] = defaultdict(list)
         for symbol in (symbol for symbol in step.state if symbol in section and symbol not in buffers):
-            buffers[symbol] = memory.allocate(symbol.shape, by_run=symbol in by_run)
+            if symbol in by_run:
+                tables[symbol.axes[0]].append(symbol)
+            else:
+                buffers[symbol] = memory.allocate(symbol.shape)
+        for symbols in tables.values():
+            buffers |= zip(symbols, memory.allocate_tables([symbol.shape for symbol in symbols]), strict=True)
         ends.append(memory.sizes["%state"])
     alive, fault = memory.allocate(()), memory.allocate(())
 

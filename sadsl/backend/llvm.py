@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import operator
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -111,7 +112,7 @@ class Value:
         """A scalar: whether any lane is true."""
         if self.lanes == 1:
             return self
-        merged = functools.reduce(Value.__or__, self.split())
+        merged = functools.reduce(operator.or_, self.split())
         bits = self.code.line(f"bitcast {self.type} {merged.name} to i{self.lanes}")
         return self.code.value(TRUTH, [self.code.line(f"icmp ne i{self.lanes} {bits}, 0")])
 
@@ -262,6 +263,16 @@ class Code:
             cell.set(result)
         cell.set(otherwise)
         guard.close()
+        return cell.get()
+
+    def guessed(self, condition: Value) -> Value:
+        """The same scalar, by way of a branch that LLVM cannot remove."""
+        cell, branch = Cell(condition), self.guard(condition)
+        cell.set(False)
+        with self.inside(branch):
+            self.write('call void asm sideeffect "", ""() readnone')
+            cell.set(True)
+        branch.close()
         return cell.get()
 
     def text(self) -> str:

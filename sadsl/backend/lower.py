@@ -45,7 +45,8 @@ from sadsl.ir.step import Step
 _LONGEST_UNROLLED = 8
 _UNROLL_BUDGET = 200  # operations that one written-out loop may have
 _MOST_KEPT = 2**22  # entries of a value that is computed once and kept
-_COSTLY = ("exp", "log", "pow", "sin", "cos", "tanh", "sqrt", "div", "mod")
+_FUNCTIONS = ("exp", "log", "pow", "sin", "cos", "tanh")
+_COSTLY = (*_FUNCTIONS, "sqrt", "div", "mod")
 
 
 @frozen(eq=False)
@@ -75,6 +76,7 @@ class Plan:
     inputs: dict[Symbol, Array]  # computed before the first step
     schedules: dict[Symbol, Node]  # the same in every lane, and known ahead
     varying: frozenset[Symbol]  # the params and inputs that differ between lanes
+    finite: frozenset[Symbol]  # the vars whose run fails unless they are
 
     @property
     def roots(self) -> list[Node]:
@@ -141,13 +143,19 @@ def lower(step: Step, varying: frozenset[Symbol]) -> Plan:
     stores[:] = _with_short_loops_unrolled(stores)
     rewrite(build.Rewriter(_shared_reciprocal))
     rewrite(_TopDown(_choices([*(node for store in stores for node in store.nodes), *faults.values()]).get))
-    rewrite(build.Rewriter(_cheaper))
+    finite = frozenset(symbol for symbol, (_, infinity_counts) in step.diverges.items() if infinity_counts)
+    rewrite(build.Rewriter(functools.partial(_cheaper, finite=finite)))
     rewrite(_TopDown(functools.partial(precomputed, scalars=True)))
     for symbol, array in inputs.items():
         varying |= {symbol} if array.body.symbols & varying else set()
     rewrite(_TopDown(scheduled))
     return Plan(
-        _ordered(stores), {k: node for k, node in faults.items() if node is not ZERO}, inputs, schedules, varying
+        _ordered(stores),
+        {k: node for k, node in faults.items() if node is not ZERO},
+        inputs,
+        schedules,
+        varying,
+        finite,
     )
 
 
@@ -177,7 +185,8 @@ def _worth_unrolling(index: Index, roots: Iterable[Node]) -> bool:
     if index.size > _LONGEST_UNROLLED:
         return False
     work = walk(roots, lambda node: index in node.free)
-    return index.size * len(work) <= _UNROLL_BUDGET * (4 if index.size <= 3 else 1)
+    cost = len(work) + 20 * sum(is_op(node, *_FUNCTIONS) for node in work)
+    return index.size * cost <= _UNROLL_BUDGET * (4 if index.size <= 3 else 1)
 
 
 def _entries(node: Node) -> list[Node] | None:
@@ -226,7 +235,7 @@ def _with_short_loops_unrolled(stores: Sequence[Store]) -> list[Store]:
 def _choices(roots: Sequence[Node]) -> dict[Node, Node]:
     """A value at a drawn index, as a choice among its values at each index, where the step computes those anyway."""
     order = walk(roots)
-    present, choices = set(order), {}
+    present, choices = set(order), dict[Node, Node]()
     for node in (node for node in order if node.children and not node.free):
         key, options = node.children[-1], []
         if isinstance(node, Read) and not isinstance(key, Const) and node.label.shape[-1] <= 4:
@@ -259,15 +268,39 @@ def is_softmax_weight(node: Node) -> bool:
     return any(x in part.children for part in walk([top], lambda part: is_op(part, "max")))
 
 
-def _cheaper(node: Node) -> Node:
-    """A softmax of two needs one exponential: that of its larger entry is 1, or NaN if the entry is infinite."""
-    if is_op(node, "exp") and is_op(node.children[0], "sub"):
-        x, top = node.children[0].children
-        if is_op(top, "max") and x in top.children:
-            lead = apply("sub", *top.children)
-            larger = apply("le", 0, lead) if x is top.children[0] else apply("le", lead, 0)
-            smaller = apply("exp", apply("neg", apply("abs", lead)))
-            return apply("select", larger, apply("add", apply("sub", x, x), 1), smaller)
+def is_finite(node: Node, finite: frozenset[Symbol]) -> bool:
+    """Whether this is sure to be, in a run that has not failed."""
+    parts = walk([node], lambda x: is_op(x, "max", "min", "mul"))
+    leaves = [x for part in parts for x in part.children if not is_op(x, "max", "min", "mul")] or [node]
+    return all(
+        x.label != "mul" or any(isinstance(c, Const) and abs(c.value) <= 1 for c in x.children) for x in parts
+    ) and all(
+        math.isfinite(x.value) if isinstance(x, Const) else isinstance(x, Read) and x.label in finite for x in leaves
+    )
+
+
+def _cheaper(node: Node, finite: frozenset[Symbol]) -> Node:
+    """The same values in fewer operations."""
+    if not isinstance(node, Apply):
+        return node
+    first, last = node.children[0], node.children[-1]
+    if is_softmax_weight(node) and not any(is_op(x, "max") for x in first.children[1].children):
+        # The weights of two logits are 1 and one exponential; an infinite logit has the weight NaN.
+        x, top = first.children
+        lead = apply("sub", *top.children)
+        larger = apply("le", 0, lead) if x is top.children[0] else apply("le", lead, 0)
+        one = ONE if is_finite(x, finite) else apply("add", apply("sub", x, x), 1)
+        return apply("select", larger, one, apply("exp", apply("neg", apply("abs", lead))))
+    if is_op(node, "pow") and isinstance(last, Const) and last.value in range(4, 9):
+        return build.fold("mul", [first] * int(last.value))
+    if is_op(node, "ne") and first is last and is_finite(first, finite):
+        return ZERO
+    if is_op(node, "add", "sub") and is_op(first, "when") and is_op(last, "when"):
+        tests = [build.conjuncts(x.children[0]) for x in node.children]
+        if shared := [test for test in tests[0] if test in tests[1]]:
+            own = [build.fold("and", (test for test in each if test not in shared), ONE) for each in tests]
+            terms = [apply("when", test, x.children[1]) for test, x in zip(own, node.children, strict=True)]
+            return apply("when", build.fold("and", shared), apply(node.label, *terms))
     return node
 
 

@@ -7,15 +7,17 @@ row is one cache line; two neighbouring entries of such a row are moved at once.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from sadsl.backend.llvm import REAL, WHOLE, Code, Value, deepest, spell_type
+from sadsl.diagnostics import Error
 
 STATE, TABLES = "%state", "%tables"
 _LINE = 8  # doubles
@@ -23,27 +25,40 @@ _LINE = 8  # doubles
 
 @frozen(eq=False)
 class Buffer:
+    """Offsets and strides count doubles."""
+
     base: str
     offset: int
     shape: tuple[int, ...]
+    strides: tuple[int, ...]
     lanes: int  # 1 where all runs share it
     run_stride: int  # 0 unless it lies run after run
     kind: str
 
     @property
-    def end(self) -> int:
-        return self.offset + self.lanes * (self.run_stride or math.prod(self.shape))
-
-    @property
     def has_rows(self) -> bool:
         return self.lanes == 1 or self.run_stride > 0
 
-    def view(self, memory: NDArray[Any]) -> NDArray[Any]:
+    @property
+    def lane_stride(self) -> int:
+        return self.run_stride or int(self.lanes > 1)
+
+    def part(self, start: int, shape: Sequence[int], row: int = 0) -> Buffer:
+        """An array inside one that `has_rows`. Its own rows are `row` apart, if that is given."""
+        strides = _strides(shape, 1)
+        return evolve(
+            self, offset=self.offset + start, shape=tuple(shape), strides=(row, *strides[1:]) if row else strides
+        )
+
+    def view(self, memory: NDArray[np.float64]) -> NDArray[Any]:
         """`[.., *shape, lanes]`, for memory with any leading axes."""
-        flat, leading = memory[..., self.offset : self.end], memory.shape[:-1]
-        if self.run_stride:
-            flat = flat.reshape(*leading, self.lanes, -1)[..., : math.prod(self.shape)].swapaxes(-1, -2)
-        return flat.reshape(*leading, *self.shape, self.lanes).view(np.uint64 if self.kind == WHOLE else np.float64)
+        shape = (*memory.shape[:-1], *self.shape, self.lanes)
+        strides = (*memory.strides[:-1], *(8 * stride for stride in (*self.strides, self.lane_stride)))
+        return np.ndarray(shape, np.uint64 if self.kind == WHOLE else np.float64, memory, 8 * self.offset, strides)
+
+
+def _strides(shape: Sequence[int], last: int) -> tuple[int, ...]:
+    return tuple(last * math.prod(shape[k + 1 :]) for k in range(len(shape)))
 
 
 def aligned_zeros(size: int) -> NDArray[np.float64]:
@@ -64,41 +79,44 @@ class Memory:
         size, lanes = math.prod(shape), self.width if varies else 1
         # Runs that lay a multiple of 2 KiB apart would compete for the same few cache lines.
         stride = (size + _LINE * (size % 256 == 0)) * (by_run and lanes > 1)
-        buffer = Buffer(base, self.sizes[base], tuple(shape), lanes, stride, kind)
-        self.sizes[base] = -(-buffer.end // _LINE) * _LINE
+        buffer = Buffer(
+            base, self.sizes[base], tuple(shape), _strides(shape, 1 if stride else lanes), lanes, stride, kind
+        )
+        self.sizes[base] += -(-lanes * (stride or size) // _LINE) * _LINE
         return buffer
+
+    def allocate_tables(self, shapes: Sequence[tuple[int, ...]]) -> list[Buffer]:
+        """Arrays with one first axis, which each run indexes for itself. Their rows lie side by side."""
+        *starts, row = itertools.accumulate((math.prod(shape[1:]) for shape in shapes), initial=0)
+        whole = self.allocate([shapes[0][0], row], by_run=True)
+        return [whole.part(start, shape, row) for start, shape in zip(starts, shapes, strict=True)]
 
     def pointer(self, base: str, offset: int | str) -> str:
         return self.code.line(f"getelementptr inbounds double, ptr {base}, i64 {offset}") if offset else base
 
     def _locate(self, buffer: Buffer, at: Sequence[Value]) -> tuple[str, int, list[str] | None]:
         """A pointer and a constant offset that all lanes share, and each lane's own offset if they differ."""
-        code, stride, offset = self.code, 1 if buffer.has_rows else buffer.lanes, buffer.offset
-        pointer, varying = buffer.base, []
-        for position, size in zip(at[::-1], buffer.shape[::-1], strict=True):
+        code, pointer, offset, varying = self.code, buffer.base, buffer.offset, []
+        for position, stride in zip(at, buffer.strides, strict=True):
             if position.number is not None:
                 offset += int(position.number) * stride
             elif position.lanes == 1:
                 pointer = self.pointer(pointer, code.line(f"mul nuw nsw i64 {position.to(WHOLE).name}, {stride}"))
             else:
                 varying.append((position, stride))
-            stride *= size
         if not varying:
             return pointer, offset, None
+        if buffer.shape[0] * buffer.strides[0] >= 2**31:
+            raise Error(f"an array that runs index for themselves may have at most {2**31:,} numbers")
         with code.inside(deepest(position.scope for position, _ in varying)):
             terms = [position.to(REAL) * stride if stride > 1 else position.to(REAL) for position, stride in varying]
-            narrow = "i32" if buffer.end - buffer.offset < 2**31 else WHOLE
-            own = sum(terms[1:], terms[0]).cast("fptosi", narrow)
+            own = sum(terms[1:], terms[0]).cast("fptosi", "i32")
             lanes = [code.line(f"extractelement {own.type} {x}, i32 {k}") for x in own.parts for k in range(self.unit)]
-            return (
-                pointer,
-                offset,
-                [code.line(f"zext nneg i32 {x} to i64") for x in lanes] if narrow == "i32" else lanes,
-            )
+            return pointer, offset, [code.line(f"zext nneg i32 {x} to i64") for x in lanes]
 
     def _each_lane(self, buffer: Buffer, pointer: str, offset: int, own: list[str] | None) -> list[list[str]]:
         """Pointers, a list for each machine vector."""
-        stride = buffer.run_stride or int(buffer.lanes > 1)
+        stride = buffer.lane_stride
         lanes = [
             self.pointer(self.pointer(pointer, own[k] if own else 0), offset + k * stride) for k in range(self.width)
         ]
@@ -115,7 +133,9 @@ class Memory:
 
     def _joined(self, pieces: list[str], lanes: int) -> str:
         while len(pieces) > 1:
-            pieces = [self._shuffle(lanes, *pieces[k : k + 2], range(2 * lanes)) for k in range(0, len(pieces), 2)]
+            pieces = [
+                self._shuffle(lanes, pieces[k], pieces[k + 1], range(2 * lanes)) for k in range(0, len(pieces), 2)
+            ]
             lanes *= 2
         return pieces[0]
 
@@ -152,6 +172,11 @@ class Memory:
             pairs = [self.code.line(f"load <2 x double>, ptr {source}, align 8") for source in pointers]
             columns.append(self._interleaved(self._joined(pairs[::2], 2), self._joined(pairs[1::2], 2)))
         return [self.code.value(REAL, parts, self.unit) for parts in zip(*columns, strict=True)]
+
+    def prefetch(self, buffer: Buffer, row: Value) -> None:
+        at = [row, *(self.code.constant(0) for _ in buffer.shape[1:])]
+        for pointers in self._each_lane(buffer, *self._locate(buffer, at)):
+            self.code.write(*(f"call void @llvm.prefetch.p0(ptr {x}, i32 0, i32 3, i32 1)" for x in pointers))
 
     def spread(self, value: Value) -> Value:
         return self.code.spread(value, self.code.value(REAL, [""] * (self.width // self.unit), self.unit))

@@ -107,7 +107,7 @@ def faults_of(roots: Iterable[Node]) -> Faults:
 
 
 def _all_of(tests: Iterable[Node]) -> Node:
-    return functools.reduce(functools.partial(apply, "and"), tests, ONE)
+    return build.fold("and", tests, ONE)
 
 
 def _any_of(cases: _Cases) -> Node:
