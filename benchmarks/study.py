@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from sadsl.backend.block import Block
 
 from sadsl.api import load_specs
+from sadsl.backend.block import Block
 from sadsl.runtime.ledger import Ledger
 from sadsl.runtime.plan import plan
 from sadsl.runtime.study import make_study

@@ -13,7 +13,7 @@ import sadsl
 figure = sys.argv[1] if len(sys.argv) > 1 else "horizon.png"
 horizons = [float(text) for text in sys.argv[2:]] or [1e4, 3e4, 1e5, 3e5, 1e6, 3e6, 1e7]
 
-data = sadsl.run(["compatible_ac", "compatible_nac"], steps=horizons, seeds=32, every="log(200)")
+data = sadsl.run(["compatible_ac", "compatible_nac"], steps=horizons, seeds=32, every="log(40)")
 
 # A plot against `steps` reads each track at the end of its run.
 data["mean gradient_sq"] = data["gradient_sq"].cumulative_integrate("step") / data["step"]

@@ -119,9 +119,9 @@ def _draw_optima(axes: Axes, series: Sequence[Series]) -> None:
 
 
 def draw_slopes(axes: Axes, series: Sequence[Series], fit: Range | None) -> None:
-    """The fitted line over its range, and the predicted slope through the fitted line's middle."""
+    """The fitted line over its range, and the predicted slope a little above it."""
     axes.set_ylim(axes.get_ylim())
-    handles = []
+    handles, lift = [], np.ptp(np.log(axes.get_ylim())) / 20
     for own in series:
         rate = measure(own.x, own.kept[~own.lost.all(axis=1)], fit)
         if rate is None:
@@ -132,7 +132,7 @@ def draw_slopes(axes: Axes, series: Sequence[Series], fit: Range | None) -> None
             axes.plot(ends, np.exp(line), color="black", linestyle="--", linewidth=0.8)
             text = f"slope {rate.slope:z.2f}" + f" ± {rate.half_width:.2f}" * bool(np.isfinite(rate.half_width))
         if own.predicted_slope is not None:
-            predicted = line.mean() + own.predicted_slope * (np.log(ends) - np.log(ends).mean())
+            predicted = line.mean() + lift + own.predicted_slope * (np.log(ends) - np.log(ends).mean())
             axes.plot(ends, np.exp(predicted), color=own.color, linestyle="-.", linewidth=0.8)
             text += f", predicted {own.predicted_slope:z.2f}"
         handles.append(Line2D([], [], color=own.color, label=text.replace("-", "−")))
