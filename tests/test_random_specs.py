@@ -60,7 +60,7 @@ STATEMENTS = [
         [
             *("update v.W[<:K>, <:N>] at c toward sin(<>)", "update v.W[<:K>] at c along tanh(<N>) when <> > 0.1"),
             *("update v.W[i in K, <:N>] at c along sin(<i K|>)", "let v.W' = sin(<KN>) when t % 3 == 1"),
-            "update v.W at c along sin(<>) * grad(log(softmax(v.W[<:K>])[<:N>]), v.W) penalty entropy(softmax(v.W[k']))",
+            "update v.W at c along sin(<>) * grad(log(softmax(v.W[<:K>])[<:N>]), v.W) penalty norm(v.W[k'])",
         ],
     ),
     (

@@ -40,7 +40,7 @@ class Place:
         leading = parts(self.whole)[0].slots
         pairs = zip(leading, self.keys, strict=False)
         guards = [apply("eq", position, key) for position, key in pairs if position not in self.binders.values()]
-        return build.rename(build.fold("and", [*guards, condition]), self.binders)
+        return build.rename(build.fold("and", [condition, *guards]), self.binders)
 
     def spread(self, value: Numeric) -> tuple[Node, ...]:
         """Each block of a value that matches `current`, in terms of the slots of the whole var."""

@@ -32,7 +32,7 @@ from sadsl.ir.nodes import Axis, Const, Index, Node, Read, Role, TooLarge, allow
 from sadsl.ir.program import Projection
 
 MAX_NESTING = 2000
-MAX_EVALUATIONS = 100_000
+MAX_EVALUATIONS = 50_000
 MAX_RANK = 8
 
 _PRIMITIVE = {"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod", "^": "pow", "<": "lt", "<=": "le"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
@@ -36,14 +37,14 @@ class Function:
     in_prelude: bool
 
 
-@frozen(eq=False)
+@frozen(eq=False, slots=False)
 class Builtin:
     """A Python function of a Site and values, which are converted as its annotations say."""
 
     name: str
     function: Callable[..., Value]
 
-    @property
+    @functools.cached_property
     def signature(self) -> inspect.Signature:
         return inspect.Signature(list(inspect.signature(self.function).parameters.values())[1:])
 

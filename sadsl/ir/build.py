@@ -90,7 +90,7 @@ def _simplified(op: str, args: list[Node]) -> Node | None:
             return ONE if b is ZERO else apply("sqrt", a) if b.value == 0.5 else apply("div", 1, a)
         case "log":
             return _stable_log(a)
-        case "eq" | "ne" if a is b and a.bound is not None:
+        case "eq" | "ne" if a is b and a.bound is not None and not a.checked:
             return const(op == "eq")
         case "not" if is_op(a, "not") and is_boolean(a.children[0]):
             return a.children[0]

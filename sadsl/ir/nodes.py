@@ -32,6 +32,8 @@ Floats = NDArray[np.float64]
 MAX_DEPTH = 2000
 MAX_WORK = 500_000  # nodes asked for under one `budget`, those that are thrown away included
 
+_MAX_BOUND = 2**54  # a back end may hold a bounded value as an integer
+
 _work: ContextVar[Iterator[int] | None] = ContextVar("work", default=None)
 
 
@@ -137,6 +139,8 @@ class Node:
                 node.label, node.children = label, key[2]
                 node._inherit()
                 node._describe()
+                if node.bound is not None and node.bound > _MAX_BOUND:
+                    node.bound = None
                 _interned[key] = node
         return cast(Self, node)
 
