@@ -13,8 +13,9 @@ from attrs import evolve, frozen
 
 from sadsl.backend import elementary
 from sadsl.backend.llvm import REAL, TRUTH, WHOLE, Cell, Scope, Value, deepest
-from sadsl.backend.lower import Plan, is_finite, is_kept, is_list, is_softmax_weight
+from sadsl.backend.lower import Plan, is_kept, is_list
 from sadsl.backend.memory import STATE, TABLES, Buffer, Memory
+from sadsl.backend.peepholes import is_finite, is_softmax_weight
 from sadsl.ir import build
 from sadsl.ir.build import ONE
 from sadsl.ir.nodes import (

@@ -9,10 +9,11 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from attrs import evolve, frozen
 
+from sadsl.backend import peepholes
 from sadsl.diagnostics import Span
 from sadsl.ir import build
 from sadsl.ir.arrays import Array
@@ -24,7 +25,6 @@ from sadsl.ir.nodes import (
     Binder,
     Call,
     Check,
-    Const,
     Index,
     Item,
     Lambda,
@@ -141,10 +141,10 @@ def lower(step: Step, varying: frozenset[Symbol]) -> Plan:
     rewrite(_TopDown(functools.partial(precomputed, scalars=False)))
     rewrite(build.Rewriter(_unrolled))
     stores[:] = _with_short_loops_unrolled(stores)
-    rewrite(build.Rewriter(_shared_reciprocal))
-    rewrite(_TopDown(_choices([*(node for store in stores for node in store.nodes), *faults.values()]).get))
+    rewrite(build.Rewriter(peepholes.shared_reciprocal))
+    rewrite(_TopDown(peepholes.choices([*(node for store in stores for node in store.nodes), *faults.values()]).get))
     finite = frozenset(symbol for symbol, (_, infinity_counts) in step.diverges.items() if infinity_counts)
-    rewrite(build.Rewriter(functools.partial(_cheaper, finite=finite)))
+    rewrite(build.Rewriter(functools.partial(peepholes.cheaper, finite=finite)))
     rewrite(_TopDown(functools.partial(precomputed, scalars=True)))
     for symbol, array in inputs.items():
         varying |= {symbol} if array.body.symbols & varying else set()
@@ -232,78 +232,6 @@ def _with_short_loops_unrolled(stores: Sequence[Store]) -> list[Store]:
     return done
 
 
-def _choices(roots: Sequence[Node]) -> dict[Node, Node]:
-    """A value at a drawn index, as a choice among its values at each index, where the step computes those anyway."""
-    order = walk(roots)
-    present, choices = set(order), dict[Node, Node]()
-    for node in (node for node in order if node.children and not node.free):
-        key, options = node.children[-1], []
-        if isinstance(node, Read) and not isinstance(key, Const) and node.label.shape[-1] <= 4:
-            options = [build.read(node.label, *node.children[:-1], const(k)) for k in range(node.label.shape[-1])]
-        elif isinstance(node, Apply) and len({choices[x].children[0] for x in node.children if x in choices}) == 1:
-            key, *first = next(choices[x] for x in node.children if x in choices).children
-            variant = [
-                [choices[x].children[k + 1] if x in choices else x for x in node.children] for k in range(len(first))
-            ]
-            options = [apply(node.label, *children) for children in variant]
-        if options and present.issuperset(options):
-            choices[node] = Apply.make("choose", (key, *options))
-    return choices
-
-
-def _shared_reciprocal(node: Node) -> Node:
-    """A softmax and its derivatives all divide by one sum, which is at least 1."""
-    if is_op(node, "div") and node.children[0] is not ONE and is_op(node.children[1], "add"):
-        terms = [x for part in walk(node.children[1:], lambda x: is_op(x, "add")) for x in part.children]
-        if all(is_op(x, "add") or is_softmax_weight(x) for x in terms):
-            return apply("mul", node.children[0], apply("div", 1, node.children[1]))
-    return node
-
-
-def is_softmax_weight(node: Node) -> bool:
-    """Whether this is exp(x - max(.., x, ..)), which cannot overflow."""
-    if not (is_op(node, "exp") and is_op(node.children[0], "sub")):
-        return False
-    x, top = node.children[0].children
-    return any(x in part.children for part in walk([top], lambda part: is_op(part, "max")))
-
-
-def is_finite(node: Node, finite: frozenset[Symbol]) -> bool:
-    """Whether this is sure to be, in a run that has not failed."""
-    parts = walk([node], lambda x: is_op(x, "max", "min", "mul"))
-    leaves = [x for part in parts for x in part.children if not is_op(x, "max", "min", "mul")] or [node]
-    return all(
-        x.label != "mul" or any(isinstance(c, Const) and abs(c.value) <= 1 for c in x.children) for x in parts
-    ) and all(
-        math.isfinite(x.value) if isinstance(x, Const) else isinstance(x, Read) and x.label in finite for x in leaves
-    )
-
-
-def _cheaper(node: Node, finite: frozenset[Symbol]) -> Node:
-    """The same values in fewer operations."""
-    if not isinstance(node, Apply):
-        return node
-    first, last = node.children[0], node.children[-1]
-    if is_softmax_weight(node) and not any(is_op(x, "max") for x in first.children[1].children):
-        # The weights of two logits are 1 and one exponential; an infinite logit has the weight NaN.
-        x, top = first.children
-        lead = apply("sub", *top.children)
-        larger = apply("le", 0, lead) if x is top.children[0] else apply("le", lead, 0)
-        one = ONE if is_finite(x, finite) else apply("add", apply("sub", x, x), 1)
-        return apply("select", larger, one, apply("exp", apply("neg", apply("abs", lead))))
-    if is_op(node, "pow") and isinstance(last, Const) and last.value in range(4, 9):
-        return build.fold("mul", [first] * int(last.value))
-    if is_op(node, "ne") and first is last and is_finite(first, finite):
-        return ZERO
-    if is_op(node, "add", "sub") and is_op(first, "when") and is_op(last, "when"):
-        tests = [build.conjuncts(x.children[0]) for x in node.children]
-        if shared := [test for test in tests[0] if test in tests[1]]:
-            own = [build.fold("and", (test for test in each if test not in shared), ONE) for each in tests]
-            terms = [apply("when", test, x.children[1]) for test, x in zip(own, node.children, strict=True)]
-            return apply("when", build.fold("and", shared), apply(node.label, *terms))
-    return node
-
-
 def _ordered(stores: Sequence[Store]) -> list[list[Store]]:
     """What has no loop index is read before any loop runs. A loop that would see a write goes through a copy."""
     nests: dict[tuple[tuple[Index, ...], Node], list[Store]] = defaultdict(list)
@@ -361,5 +289,5 @@ def _staged(store: Store) -> tuple[list[Store], Store]:
     return copies, evolve(store, keys=keys, value=copied(store.value))
 
 
-def varies(node: Node, varying: Mapping[Symbol, object] | frozenset[Symbol]) -> bool:
+def varies(node: Node, varying: frozenset[Symbol]) -> bool:
     return any(symbol.role in (Role.VAR, Role.NOISE) or symbol in varying for symbol in node.symbols)
