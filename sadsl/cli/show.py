@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
@@ -57,8 +58,8 @@ def show(
         from sadsl.frontend.parser import parse_statements
         from sadsl.report.latex import algorithm_box
 
-        heading = loaded.text.lstrip().partition("\n")[0]
-        title = heading.strip("# ").removesuffix(".") if heading.startswith("#") else ""
+        heading = re.match(r"\s*(?:#\s*\S+\.sa\s+)?#+(.*)", loaded.text)  # after the file's name, if that is first
+        title = heading[1].strip().removesuffix(".") if heading else ""
         statements = parse_statements(Source(loaded.name, text))
         print(algorithm_box(title or loaded.name, statements, compiler.fingerprints(loaded, env)))
     elif sys.stdout.isatty():
