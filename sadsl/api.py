@@ -12,8 +12,9 @@ from sadsl.diagnostics import Error, SadslWarning
 from sadsl.frontend import loader
 from sadsl.frontend.loader import Spec
 from sadsl.report.options import Options, as_range
+from sadsl.report.outputs import Location, Outputs
 from sadsl.report.progress import showing
-from sadsl.runtime.storage import Location, check_outputs, read_manifest, read_results, replacing
+from sadsl.runtime.storage import read_manifest, read_results
 
 if TYPE_CHECKING:
     import xarray
@@ -61,7 +62,8 @@ def run(
     from sadsl.runtime.study import make_study
 
     study = make_study(specs, params, env, steps, seeds, seed, every)
-    return _deliver(run_study(study, threads, scheduler, out, (csv, plot), progress), csv, plot)
+    outputs = Outputs(csv, plot)
+    return _deliver(run_study(study, threads, scheduler, out, outputs, progress), outputs)
 
 
 def resume(
@@ -77,7 +79,8 @@ def resume(
     progress: ProgressOption = None,
 ) -> xarray.Dataset:
     """Finish the study in a run folder, or extend it to `steps` steps or `seeds` seeds in all."""
-    return _deliver(resume_study(folder, (steps, seeds), threads, scheduler, python, (csv, plot), progress), csv, plot)
+    outputs = Outputs(csv, plot)
+    return _deliver(resume_study(folder, steps, seeds, threads, scheduler, python, outputs, progress), outputs)
 
 
 def load(folder: Location) -> xarray.Dataset:
@@ -136,11 +139,11 @@ def plot(
 
     The keywords are the flags of `sadsl plot`.
     """
-    check_outputs(None, out)
-    options = Options(track, x, color, band, loglog, logy, distribution, fit)
+    outputs = Outputs(None, out, Options(track, x, color, band, loglog, logy, distribution, fit))
+    outputs.check()
     sources = data if isinstance(data, list | tuple) else [data]
     studies = [(Path(s).resolve().name if isinstance(s, str | os.PathLike) else None, _results(s)) for s in sources]
-    return _figure(studies, options, out)
+    return outputs.draw(studies)
 
 
 def load_specs(specs: SpecLike | Sequence[SpecLike], python: bool) -> list[Spec]:
@@ -155,68 +158,40 @@ def load_specs(specs: SpecLike | Sequence[SpecLike], python: bool) -> list[Spec]
 
 
 def run_study(
-    study: Study,
-    threads: Any,
-    scheduler: Any,
-    out: Location | None,
-    outputs: tuple[Location | None, Location | None],
-    progress: ProgressOption,
+    study: Study, threads: Any, scheduler: Any, out: Location | None, outputs: Outputs, progress: ProgressOption
 ) -> Results:
     from sadsl.runtime import driver, engines, plan
 
     engine, groups = engines.open_engine(threads, scheduler), plan.plan(study)
     # Only now have the specs read their tables.
-    check_outputs(*outputs, [path for spec in study.specs for path in spec.files], out)
+    outputs.check([path for spec in study.specs for path in spec.files], out)
     with showing(progress) as report:
         return driver.start(study, groups, engine, report, None if out is None else Path(out))
 
 
 def resume_study(
     folder: Location,
-    counts: tuple[Any, Any],
+    steps: Any,
+    seeds: Any,
     threads: Any,
     scheduler: Any,
     python: bool,
-    outputs: tuple[Location | None, Location | None],
+    outputs: Outputs,
     progress: ProgressOption,
 ) -> Results:
     from sadsl.runtime import driver, engines
 
     specs = read_manifest(Path(folder)).get("specs", ())
-    check_outputs(*outputs, [path for spec in specs for path in spec.get("files", ())])
+    outputs.check([path for spec in specs for path in spec.get("files", ())])
     with showing(progress) as report:
-        return driver.resume(Path(folder), *counts, python, engines.open_engine(threads, scheduler), report)
+        return driver.resume(Path(folder), steps, seeds, python, engines.open_engine(threads, scheduler), report)
 
 
-def write_outputs(results: Results, csv: Location | None, figure: Location | None, options: Options) -> None:
-    if csv is not None:
-        from sadsl.report.tidy import write_csv
-
-        with replacing(Path(csv)) as file:
-            write_csv(file, results)
-    if figure is not None:
-        _figure([(None, results)], options, figure)
-
-
-def _figure(studies: Sequence[tuple[str | None, Results]], options: Options, out: Location | None) -> Figure:
-    from sadsl.report.plots import draw, save
-
-    if out is None:
-        # A figure that pyplot knows can be shown, but stays open until it is closed.
-        from matplotlib import pyplot
-
-        return draw(studies, options, pyplot.figure)
-    figure = draw(studies, options)
-    with replacing(Path(out)) as file:
-        save(figure, file, Path(out).suffix.lower()[1:])
-    return figure
-
-
-def _deliver(results: Results, csv: Location | None, figure: Location | None) -> xarray.Dataset:
+def _deliver(results: Results, outputs: Outputs) -> xarray.Dataset:
     from sadsl.report.summary import failure_report
 
     try:
-        write_outputs(results, csv, figure, Options())
+        outputs.write(results)
     except Error as error:
         # Raising would throw away the results.
         warnings.warn(str(error), SadslWarning, stacklevel=3)

@@ -12,14 +12,13 @@ from sadsl.runtime import driver, ledger
 distributed = pytest.importorskip("distributed")
 
 SPEC = """
-use "ops.py"
 param c = 0.5
 axis D = 2
 param b[D] = load("b.csv")
 var w[D] = 0
 draw y[D] ~ normal(0, 1)
 update w at c / (t + 1) toward b + y
-track error = cube(norm(w - b))
+track error = norm(w - b)
 run steps = 2e5, seeds = 32
 """
 OPERATORS = "import sadsl\n@sadsl.operator\ndef cube(x: float) -> float:\n    return x * x * x\n"
@@ -33,7 +32,7 @@ def cluster():
 
 
 def test_killing_a_worker_changes_nothing(cluster, tmp_path, monkeypatch):
-    files = {"main.sa": SPEC, "ops.py": OPERATORS, "b.csv": "1\n2\n"}
+    files = {"main.sa": SPEC, "b.csv": "1\n2\n"}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     params = {"c": [0.5, 0.7, 1]}
@@ -68,16 +67,18 @@ def test_a_warning_on_a_worker_reaches_the_user(cluster):
     assert data["J"].isnull().all()
 
 
-def test_an_operator_from_running_python_travels(cluster, request):
-    offset = 10
+def test_operators_travel_from_a_file_and_from_running_python(cluster, request, tmp_path):
+    offset, path = 1, tmp_path / "ops.py"
 
     @sadsl.operator
     def shifted(x: float) -> float:
         return x + offset
 
     request.addfinalizer(lambda: SESSION.pop("shifted"))
-    data = sadsl.run(sadsl.parse("var w = 0 let w' = shifted(w)"), steps=3, scheduler=cluster.scheduler_address)
-    assert data["w"].item() == 30
+    path.write_text(OPERATORS)
+    spec = sadsl.parse(f'''use "{path}" var w = 0 let w' = cube(shifted(w))''')
+    path.unlink()
+    assert sadsl.run(spec, steps=3, scheduler=cluster.scheduler_address)["w"].item() == 729
 
 
 def test_a_worker_of_another_release_is_refused(cluster, monkeypatch):

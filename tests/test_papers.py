@@ -8,15 +8,19 @@ import numpy as np
 import pytest
 
 import sadsl
+from sadsl.api import load_specs
+from sadsl.runtime.plan import plan
+from sadsl.runtime.study import make_study
 
 PAPERS = Path(__file__).parents[1] / "examples" / "papers"
 
 
 def test_the_chain_study_is_the_papers_grid():
-    specs = [PAPERS / "algorithm_1.sa", PAPERS / "algorithm_2.sa"]
-    data = sadsl.run(specs, steps=0, seeds=1)
-    assert data["J"].sizes == {"spec": 2, "n": 4, "eps_lambda": 5, "seed": 1, "step": 1}
-    assert abs(data["J.optimum"] - 0.99 ** (data["n"] - 1)).max() < 1e-12
+    study = make_study(load_specs([PAPERS / "algorithm_1.sa", PAPERS / "algorithm_2.sa"], python=False))
+    assert study.sweeps == {"n": (6, 7, 8, 9), "eps_lambda": (1 / 32, 1 / 16, 1 / 8, 1 / 2, 2)}
+    groups = plan(study)
+    assert sum(len(group.points) * group.recipe.steps for group in groups) * study.seeds == 2.4e9
+    assert {len(group.checkpoints) for group in groups} == {1001}
 
 
 def test_the_rate_study_covers_both_regimes():

@@ -173,6 +173,11 @@ def test_log_spaced_checkpoints_get_log_axes(values, loglog, scales):
     assert f"{axes.get_xscale()} {axes.get_yscale()}" == scales
 
 
+def test_a_track_with_axes_has_a_curve_for_each_entry_of_each_point():
+    results = synthetic.results({"w": np.arange(18).reshape(2, 1, 3, 3)}, STEPS, {"entry": [1, 2]})
+    assert [[line.get_ydata()[0] for line in axes.lines] for axes in figure(results).axes] == [[0, 1, 2], [9, 10, 11]]
+
+
 def test_a_derived_variable_can_be_plotted(grid):
     data = grid.to_dataset()
     data["twice"] = (2 * data["J"]).drop_attrs()

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sadsl import api
 from sadsl.cli import FAILED
 from sadsl.cli.common import Env, Json, NoPython, Set, flag, print_json, read_params, read_value
 from sadsl.diagnostics import Error
+from sadsl.report.options import Options
+from sadsl.report.outputs import Outputs
 from sadsl.report.terminal import tell, write
 
 if TYPE_CHECKING:
-    from sadsl.report.options import Options
     from sadsl.results import Results
 
 _TABLE_STYLES = {
@@ -82,11 +84,8 @@ def run(
       sadsl run mine.sa --set 'c=logspace(1e-3, 1, 13)' --out study
       sadsl run mine.sa other.sa --set n=6,7 --plot both.pdf --track gap --logy
     """
-    from sadsl import api
-
     loaded = api.load_specs(specs, not no_python)
 
-    from sadsl.report.options import Options
     from sadsl.runtime.study import make_study
 
     counts = read_value(steps, "--steps"), read_value(seeds, "--seeds"), read_value(seed, "--seed")
@@ -95,8 +94,8 @@ def run(
     if plot is None and options != Options(fit=options.fit):
         raise Error("the flags for drawing need a file to draw to", hint="add --plot FILE")
     options.check([name for spec in loaded for name in spec.section("track")], list(study.sweeps))
-    results = api.run_study(study, read_value(threads, "--threads"), scheduler, out, (csv, plot), True)
-    _report(results, options, json, csv, plot)
+    outputs = Outputs(csv, plot, options)
+    _report(api.run_study(study, read_value(threads, "--threads"), scheduler, out, outputs, True), outputs, json)
 
 
 def resume(
@@ -120,13 +119,9 @@ def resume(
       sadsl resume study
       sadsl resume study --steps 1e7 --seeds 100
     """
-    from sadsl import api
-    from sadsl.report.options import Options
-
-    options = Options(fit=read_value(fit, "--fit"))
-    counts, workers = (read_value(steps, "--steps"), read_value(seeds, "--seeds")), read_value(threads, "--threads")
-    results = api.resume_study(folder, counts, workers, scheduler, not no_python, (csv, plot), True)
-    _report(results, options, json, csv, plot)
+    outputs = Outputs(csv, plot, Options(fit=read_value(fit, "--fit")))
+    counts = read_value(steps, "--steps"), read_value(seeds, "--seeds"), read_value(threads, "--threads")
+    _report(api.resume_study(folder, *counts, scheduler, not no_python, outputs, True), outputs, json)
 
 
 def plot(
@@ -151,28 +146,28 @@ def plot(
       sadsl plot study --track gap --x c
       sadsl plot before after --distribution
     """
-    from sadsl import api
-
     target = output or folders[0] / "plot.png"
     style: dict[str, Any] = {"band": band, "loglog": loglog, "logy": logy, "distribution": distribution}
     api.plot(folders, tracks, out=target, x=x, color=color, fit=read_value(fit, "--fit"), **style)
     tell(f"wrote {target}")
 
 
-def _report(results: Results, options: Options, json: bool, csv: Path | None, figure: Path | None) -> None:
-    from sadsl import api
+def _report(results: Results, outputs: Outputs, json: bool) -> None:
     from sadsl.report import summary
 
     failures = summary.failure_report(results)
     try:
         if json:
-            print_json(summary.summarise(results, options.fit))
+            print_json(summary.summarise(results, outputs.options.fit))
         else:
-            write(summary.table(results, options.fit, sys.stdout.encoding.lower().startswith("utf")), _TABLE_STYLES)
+            write(
+                summary.table(results, outputs.options.fit, sys.stdout.encoding.lower().startswith("utf")),
+                _TABLE_STYLES,
+            )
         if failures:
             tell(failures)
     finally:
         # Even if standard output is a pipe that has closed.
-        api.write_outputs(results, csv, figure, options)
+        outputs.write(results)
     if failures:
         raise typer.Exit(FAILED)

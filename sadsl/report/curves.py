@@ -16,6 +16,9 @@ from sadsl.results import Results, Variable
 Floats = NDArray[np.float64]
 Where = dict[str, Any]
 
+# In a `where`, the index into a track that has axes. No param can have this name.
+ENTRY = "[]"
+
 
 @frozen(eq=False)
 class Curve:
@@ -132,4 +135,4 @@ def label(value: Any) -> str:
 
 
 def describe(where: Where) -> str:
-    return ", ".join(label(v) if dim == "spec" else f"{dim} = {label(v)}" for dim, v in where.items())
+    return ", ".join(label(v) if dim in ("spec", ENTRY) else f"{dim} = {label(v)}" for dim, v in where.items())

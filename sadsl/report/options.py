@@ -67,5 +67,5 @@ class Options:
             if not any(part in tracks for part in name.removesuffix("_").split(".")):
                 choose(name, tracks, "track")
         for sweep in filter(None, (self.x, self.color)):
-            if sweep.removesuffix("_") not in (*sweeps, "spec", "entry"):
+            if sweep.removesuffix("_") not in (*sweeps, "spec"):
                 choose(sweep, sweeps, "sweep")

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from sadsl.diagnostics import Error
-from sadsl.report.curves import Curve, Floats, curves, describe, estimate, label
+from sadsl.report.curves import ENTRY, Curve, Floats, curves, describe, estimate, label
 from sadsl.report.options import BANDS, Options, choose
 from sadsl.report.panels import FAILURE_MARK, GREY, OPTIMUM_LINE, Series, draw_distributions, draw_lines, draw_slopes
 from sadsl.results import Results
@@ -74,7 +74,7 @@ def _gather(studies: Sequence[tuple[str | None, Results]], tracks: tuple[str, ..
         for curve in (curve for curve in joined if curve.track == track):
             if (size := math.prod(curve.values.shape[2:])) > _MOST_ENTRIES:
                 raise Error(f"`{track}` has {size:,} entries, too many to plot", hint="track a summary, such as a norm")
-            chosen += [evolve(own, where=own.where | ({"entry": i} if i else {})) for i, own in curve.entries()]
+            chosen += [evolve(own, where=own.where | ({ENTRY: i} if i else {})) for i, own in curve.entries()]
     return chosen
 
 
@@ -201,7 +201,7 @@ def _spans_a_decade(series: Series) -> bool:
 
 def _title(axes: Axes, title: str, shown: list[Curve], omissions: set[str]) -> None:
     """Whatever the panel leaves out is said above it."""
-    points = {str(curve.where | {"entry": None}): curve.failed for curve in shown}.values()
+    points = {str(curve.where | {ENTRY: None}): curve.failed for curve in shown}.values()
     failed, runs = sum(int(own.sum()) for own in points), sum(map(len, points))
     notes = [f"{failed:,} of {runs:,} runs failed"] * bool(failed) + sorted(omissions)
     if any(np.isnan(curve.finished[:, -1]).any() for curve in shown):
@@ -225,7 +225,7 @@ def _legend(figure: Figure, chosen: list[Curve], colors: dict[Any, Any], color: 
         shown = dict.fromkeys([*list(colors)[::step], list(colors)[-1]])
         keys += [(describe({color: value}), {"color": colors[value]}) for value in shown]
         if lacking := dict.fromkeys(curve.where["spec"] for curve in chosen if color not in curve.where):
-            keys.append((f"no {color}" if color == "entry" else ", ".join(lacking), {"color": GREY}))
+            keys.append(("a scalar" if color == ENTRY else ", ".join(lacking), {"color": GREY}))
     if any(curve.optimum is not None for curve in chosen):
         keys.append(("optimum", {"color": GREY, **OPTIMUM_LINE}))
     drawn = {line.get_linestyle() for axes in figure.axes for line in axes.lines}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -19,9 +19,6 @@ VERSION = 1
 MANIFEST = "study.json"
 RESULTS = "results.nc"
 PARTIAL = ".partial"
-FIGURE_FORMATS = (".png", ".pdf", ".svg")
-
-Location = str | os.PathLike[str]
 
 
 @contextmanager
@@ -45,27 +42,6 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
                 partial.unlink()
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
-
-
-def check_outputs(
-    csv: Location | None, figure: Location | None, inputs: Iterable[str] = (), out: Location | None = None
-) -> None:
-    """A mistyped path is found before the work, not after it. The folder `out` is still to be made."""
-    if figure is not None and Path(figure).suffix.lower() not in FIGURE_FORMATS:
-        raise Error(f"cannot tell the format of {figure}", hint=f"end its name with {', '.join(FIGURE_FORMATS)}")
-    if csv is not None and Path(csv).suffix.lower() in (".sa", ".py", ".json", ".nc", ".npz", *FIGURE_FORMATS):
-        raise Error(f"will not write a CSV table to {csv}", hint="end its name with .csv")
-    coming = [] if out is None else [Path(out).resolve(), *Path(out).resolve().parents]
-    for path in (Path(p) for p in (csv, figure) if p is not None):
-        parent = path.resolve().parent
-        if path.resolve() in {Path(name).resolve() for name in inputs}:
-            raise Error(f"will not write over {path}, which the study reads")
-        if path.is_dir():
-            raise Error(f"cannot write {path}: it is a folder")
-        if not parent.is_dir() and parent not in coming and not path.exists():
-            raise Error(f"cannot write {path}: there is no folder {path.parent}")
-        if parent.is_dir() and not os.access(path if path.exists() else parent, os.W_OK):
-            raise Error(f"cannot write {path}: permission denied")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

@@ -1,0 +1,76 @@
+"""The files that a study writes beside its folder: checked before the work, and written after it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from attrs import field, frozen
+
+from sadsl.diagnostics import Error
+from sadsl.report.options import Options
+from sadsl.runtime.storage import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from sadsl.results import Results
+
+Location = str | os.PathLike[str]
+
+_FIGURE_FORMATS = (".png", ".pdf", ".svg")
+
+
+def _path(location: Location | None) -> Path | None:
+    return None if location is None else Path(location)
+
+
+@frozen
+class Outputs:
+    csv: Path | None = field(converter=_path)
+    figure: Path | None = field(converter=_path)
+    options: Options = field(factory=Options)
+
+    def check(self, inputs: Iterable[str] = (), folder: Location | None = None) -> None:
+        """`inputs` are the files that the study reads, and `folder` is one that it will make."""
+        if self.figure and self.figure.suffix.lower() not in _FIGURE_FORMATS:
+            hint = f"end its name with {', '.join(_FIGURE_FORMATS)}"
+            raise Error(f"cannot tell the format of {self.figure}", hint=hint)
+        if self.csv and self.csv.suffix.lower() in (".sa", ".py", ".json", ".nc", ".npz", *_FIGURE_FORMATS):
+            raise Error(f"will not write a CSV table to {self.csv}", hint="end its name with .csv")
+        read = {Path(name).resolve() for name in inputs}
+        coming = [] if folder is None else [Path(folder).resolve(), *Path(folder).resolve().parents]
+        for path in filter(None, (self.csv, self.figure)):
+            parent = path.resolve().parent
+            if path.resolve() in read:
+                raise Error(f"will not write over {path}, which the study reads")
+            if path.is_dir():
+                raise Error(f"cannot write {path}: it is a folder")
+            if not parent.is_dir() and parent not in coming and not path.exists():
+                raise Error(f"cannot write {path}: there is no folder {path.parent}")
+            if parent.is_dir() and not os.access(path if path.exists() else parent, os.W_OK):
+                raise Error(f"cannot write {path}: permission denied")
+
+    def write(self, results: Results) -> None:
+        if self.csv:
+            from sadsl.report.tidy import write_csv
+
+            with replacing(self.csv) as file:
+                write_csv(file, results)
+        if self.figure:
+            self.draw([(None, results)])
+
+    def draw(self, studies: Sequence[tuple[str | None, Results]]) -> Figure:
+        from sadsl.report.plots import draw, save
+
+        if self.figure is None:
+            # A figure that pyplot knows can be shown, but stays open until it is closed.
+            from matplotlib import pyplot
+
+            return draw(studies, self.options, pyplot.figure)
+        figure = draw(studies, self.options)
+        with replacing(self.figure) as file:
+            save(figure, file, self.figure.suffix.lower()[1:])
+        return figure
