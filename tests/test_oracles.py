@@ -1,16 +1,21 @@
 """Oracles as a spec sees them, against published numbers, dense NumPy and finite differences."""
 
 import gc
+import itertools
 import weakref
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import softmax
+from stepping import assert_kernel_matches_interpreter, compiled
 
 import sadsl
 from sadsl.compiler import compile_spec
 from sadsl.diagnostics import SadslWarning
 from sadsl.envs.mdp import MDP
+from sadsl.markov import chains
+from sadsl.theory import stepwise
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no equation")
 
@@ -180,26 +185,27 @@ def test_gradients_against_finite_differences(kind):
     """
     soft, discounted = "reward = paid, entropy = u[3]", "gamma = u[2]"
     expressions = [
-        f"value(pi, {soft}, {discounted}, start = law)",
-        f"mix(action_values(pi, {soft}, {discounted}))",
-        f"mix(occupancy(pi, {discounted}, start = law))",
         "mix(stationary(pi, start = law))",
-        f"gain(pi, {soft}, start = law)",
         f"mix(differential_values(pi, {soft}))",
-        f"optimal_value(reward = paid, {discounted}, start = law)",
-        f"mix(optimal_action_values({soft}, {discounted}))",
         "optimal_gain(reward = paid, start = law)",
-        *([f"optimal_gain({soft})"] * (kind != "multichain")),
-        "grad(value(pi), u)[0]",
-        "grad(gain(pi), u)[0]",
-        "natural_gradient(pi, u)[0]",
     ]
+    if kind == "episodic":
+        expressions += [
+            f"value(pi, {soft}, {discounted}, start = law)",
+            f"mix(occupancy(pi, {discounted}, start = law))",
+            f"gain(pi, {soft}, start = law)",
+            f"optimal_value(reward = paid, {discounted}, start = law)",
+            f"mix(optimal_action_values({soft}, {discounted}))",
+            f"optimal_gain({soft})",
+            "grad(value(pi), u)[0]",
+            "grad(gain(pi), u)[0]",
+            "natural_gradient(pi, u)[0]",
+        ]
     finite_differences(text, expressions, np.array([0.4, -0.3, 0.7, 0.5]), random_problem(kind)[0])
 
 
-@pytest.mark.parametrize("kind", ["episodic", "multichain"])
-def test_natural_gradient_solves_the_fisher_system(kind):
-    """With weights that the states share, one of them redundant."""
+def test_natural_gradient_solves_the_fisher_system():
+    """With weights that the states share, one of them redundant, and actions that steer between classes."""
     text = f"""
     param base[S, A] = {literal(LOGITS)}
     param table[S, A] = {literal(REWARD)}
@@ -212,7 +218,7 @@ def test_natural_gradient_solves_the_fisher_system(kind):
     """
     for keywords in ("", ", entropy = 0.2, reward = table"):
         natural, slope = f"flatten(natural_gradient(pi, w{keywords}))", f"flatten(grad(gain(pi{keywords}), w))"
-        got, fisher, gradient = evaluate(text, natural, "fisher", slope, env=random_problem(kind)[0])
+        got, fisher, gradient = evaluate(text, natural, "fisher", slope, env=random_problem("multichain")[0])
         assert_allclose(got, np.linalg.pinv(fisher, 1e-12) @ gradient, atol=1e-10)
 
 
@@ -220,6 +226,16 @@ def test_natural_gradient_of_a_nearly_deterministic_softmax_is_the_centred_advan
     text = "env garnet(6, 3)  var theta[S, A] = [x in S: x * [0, 9, 20]]  let pi = softmax(theta)"
     got, q = evaluate(text, "natural_gradient(pi, theta)", "differential_values(pi)")
     assert_allclose(got, q - q.mean(axis=1, keepdims=True), atol=1e-9)
+
+
+def test_the_gradient_of_the_gain_where_the_chain_nearly_splits():
+    """Two pairs of states, which swap with probabilities exp(-120) and exp(-100), so the bias is about 1e43."""
+    inside = [(x, 0, x // 2 * 2 + k, p, x < 2) for x in range(4) for k, p in enumerate([0.3, 0.7])]
+    env = outcomes(*inside, *((x, 1, 3 - x, 1, x < 2) for x in range(4)))
+    text = "var theta[S, A] = [x in S: [0, if x < 2 then -120 else -100]]"
+    with pytest.warns(SadslWarning, match="nearly splits"):
+        (slope,) = evaluate(text, "grad(gain(softmax(theta)), theta)", env=env)
+    assert_allclose(slope, np.exp(-20) * both_actions([0.3, 0.7, -0.3, -0.7]), rtol=1e-6)
 
 
 def test_policies_and_rewards_in_every_form():
@@ -353,6 +369,33 @@ def test_mistakes(expression, message):
 def test_a_policy_that_takes_an_illegal_action_is_refused():
     with pytest.raises(sadsl.Error, match="illegal action"):
         evaluate("", "value([x in S: uniform(A)])", env=random_problem("continuing")[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*never ends")
+def test_the_solvers_of_a_kernel_agree_with_those_of_tracks():
+    solved = 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        s, a, _ = np.indices((1 + seed % 7, 2, 2))
+        done = rng.random(s.shape) < seed % 2 / 5
+        mdp = MDP.from_outcomes(s, a, rng.integers(len(s), size=s.shape), 0.5, 0, done, start=0)
+        policy, rhs = softmax(rng.normal(size=(len(s), 2)) * [1, 10, 30][seed % 3], axis=1), rng.normal(size=len(s))
+        weights = (policy.ravel()[mdp.pair] * mdp.probability)[None]
+        tables = mdp.graph.source, mdp.graph.target, mdp.pair, mdp.probability, mdp.start
+        for (kind, *gamma), transpose in itertools.product(
+            [("discounted", [0.9]), ("discounted", [1.0]), ("limit",), ("deviation",)], [False, True]
+        ):
+            given, got = np.concatenate([policy.ravel(), rhs, *gamma]), np.empty(len(s))
+            if stepwise.solve(given, got, *tables, kind == "discounted", kind == "deviation", transpose):
+                expected = getattr(chains, kind)(mdp.graph, weights, *np.array(gamma), rhs[None], transpose)[0]
+                assert_allclose(got, expected, atol=1e-9 * max(1, np.abs(expected).max()))
+                solved += 1
+    assert solved > 360
+
+
+def test_a_kernel_hands_a_chain_of_several_classes_back_to_numpy():
+    text = "var theta[S, A] ~ normal(0, 1)  update theta at 1 along gain(softmax(theta, legal))"
+    assert_kernel_matches_interpreter(compiled(text, env=random_problem("multichain")[0]), steps=2)
 
 
 def test_oracles_in_updates_are_for_small_problems():

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from sadsl.diagnostics import Diagnostic, Error
+from sadsl.diagnostics import Diagnostic, Error, warn
 from sadsl.envs import control
 from sadsl.frontend.builtins import derivative, vars_of
 from sadsl.frontend.environment import Environment
@@ -24,7 +24,8 @@ from sadsl.markov import chains
 from sadsl.theory.rollout import sampled_returns
 
 MAX_STATES_IN_UPDATE = 256
-_ROUNDING = 1e-11  # relative to the largest gain
+_ROUNDING = 1e-13
+_NEARLY_SPLIT = 1e10  # steps to cross a chain
 
 LIBRARY = Library()
 
@@ -57,7 +58,10 @@ def _solved(env: Environment, kind: str, pi: Array, rhs: Array, transpose: bool,
 
     def evaluate(policy: Floats, rhs: Floats, *gamma: Floats) -> Floats:
         weights = policy.reshape(len(policy), -1)[:, mdp.pair] * mdp.probability
-        return np.asarray(solver(mdp.graph, weights, *gamma, rhs, transpose))
+        result = np.asarray(solver(mdp.graph, weights, *gamma, rhs, transpose))
+        if kind == "deviation" and (np.abs(result).max(axis=1) > _NEARLY_SPLIT * np.abs(rhs).max(axis=1)).any():
+            warn("this policy nearly splits the chain, so differential values and gradients of the gain lose digits")
+        return result
 
     def pullback(arguments: Sequence[Array], result: Array, g: Array) -> Sequence[Array | None]:
         pi, rhs, *gamma = arguments
@@ -76,7 +80,7 @@ def _solved(env: Environment, kind: str, pi: Array, rhs: Array, transpose: bool,
                 (-limit(row, True), deviation(column_solved, False)),
                 (-deviation(row_solved, True), limit(column, False)),
             ]
-        flows = [_by_state(left, env.expected(right, restarting=True)) for left, right in pairs]
+        flows = [_by_state(left, _rise(env, right)) for left, right in pairs]
         return [functools.reduce(Array.__add__, flows), adjoint]
 
     @functools.cache
@@ -114,6 +118,13 @@ def _optimal(env: Environment, *settings: Array) -> Array:
 
     extern = _extern(env, ("optimum", len(settings)), (mdp.states,), functools.partial(evaluate, 0), pullback)
     return call(extern, [env.S], *settings)
+
+
+def _rise(env: Environment, v: Array) -> Array:
+    """The mean change of v in a step from each pair. Rounding counts as none, since v can be 1e50 times its changes."""
+    here = Array((env.S, env.A), v.body)
+    change = env.expected(v, restarting=True) - here
+    return change.map("abs").map("le", here.map("abs") * _ROUNDING).map("not").map("when", env.legal * change)
 
 
 def _by_state(weights: Array, table: Array) -> Array:
@@ -342,9 +353,7 @@ def natural_gradient(
     weight = scalar(problem.stationary(pi).at(x)) * scalar(policy.at(x, b))
     advantage = centred(problem.differential_values(pi) - policy.map("when", problem.entropy * policy.map("log")))
     # Before the chain settles, an action can also change which class it ends in.
-    gains = _solved(env, "limit", checked, paid, False)
-    lead = centred(env.expected(gains, restarting=True))
-    lead = (gains.map("abs").reduce("max") * _ROUNDING).map("lt", lead.map("abs")).map("when", lead)
+    lead = centred(_rise(env, _solved(env, "limit", checked, paid, False)))
     steering = lead * scalar(_solved(env, "deviation", checked, problem.start, True).at(x)) * scalar(policy.at(x, b))
 
     def solved(score: Numeric, over: Sequence[Index]) -> Numeric:

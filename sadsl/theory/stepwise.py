@@ -15,7 +15,7 @@ import numpy as np
 from numba import types
 
 from sadsl.envs.mdp import MDP
-from sadsl.ir.nodes import Floats
+from sadsl.markov.graph import Floats, Ints
 
 _DOUBLES = types.CPointer(types.float64)
 _RARE = 1e-3  # a root this much less likely than another state would cost digits
@@ -45,20 +45,37 @@ def compiled(mdp: MDP, kind: str, transpose: bool, evaluate: Callable[..., Float
 
     def entry(arguments: Any, _: Any, result: Any) -> None:
         given, out = numba.carray(arguments, count), numba.carray(result, states)
-        moves = np.zeros((states, states + 1))
-        for k in range(len(pair)):
-            moves[source[k], target[k]] += given[pair[k]] * probability[k]
-        rhs = given[pairs : pairs + states]
-        if not (
-            _discounted(moves, given[-1], rhs, transpose, out)
-            if discounted
-            else _long_run(moves, start, rhs, transpose, deviation, out)
-        ):
+        # As plain booleans, or numba would compile `solve` for each constant.
+        flags = np.bool_(discounted), np.bool_(deviation), np.bool_(transpose)
+        if not solve(given, out, source, target, pair, probability, start, *flags):
             fallback(given.ctypes.data, out.ctypes.data)
 
     function = numba.cfunc(types.void(_DOUBLES, types.CPointer(types.int64), _DOUBLES), error_model="numpy")(entry)
     function.keep_alive = fallback
     return function
+
+
+@_compiled
+def solve(
+    given: Floats,
+    out: Floats,
+    source: Ints,
+    target: Ints,
+    pair: Ints,
+    probability: Floats,
+    start: Floats,
+    discounted: bool,
+    deviation: bool,
+    transpose: bool,
+) -> bool:
+    """Whether it could. This is apart from `entry`, which is compiled again for each problem."""
+    n = len(out)
+    moves, rhs = np.zeros((n, n + 1)), given[len(given) - n - discounted :]
+    for k in range(len(pair)):
+        moves[source[k], target[k]] += given[pair[k]] * probability[k]
+    if discounted:
+        return bool(_discounted(moves, given[-1], rhs, transpose, out))
+    return bool(_long_run(moves, start, rhs, transpose, deviation, out))
 
 
 @_compiled
