@@ -13,7 +13,7 @@ from attrs import evolve
 
 from sadsl.diagnostics import warn
 from sadsl.markov import dense, sparse
-from sadsl.markov.graph import Bools, Floats, Graph, Structure, adjacency, structure
+from sadsl.markov.graph import Bools, Floats, Graph, Structure, adjacency, outflow, structure
 
 __all__ = ["Graph", "Structure", "deviation", "discounted", "limit", "mixing_rate", "structure"]
 
@@ -138,8 +138,7 @@ def _dense_or_sparse(graph: Graph, small: Callable[[], Floats], large: Callable[
 
 def _leak(graph: Graph, weights: Floats, gamma: Floats) -> Floats:
     """The mass that each state loses in a step other than by an edge."""
-    place = graph.source + graph.size * np.arange(len(weights))[:, None]
-    missing = 1 - np.bincount(place.ravel(), weights.ravel(), len(weights) * graph.size).reshape(-1, graph.size)
+    missing = 1 - outflow(graph, weights)
     return np.asarray(1 - gamma[:, None] + gamma[:, None] * np.where(np.abs(missing) > _ROUNDING, missing, 0))
 
 

@@ -14,12 +14,6 @@ from sadsl.markov.graph import Bools, Floats, Graph
 _LONGEST_LIFE = 1e12
 
 
-def outflow(graph: Graph, weights: Floats) -> Floats:
-    """The sum of each state's edges."""
-    place = graph.source + graph.size * np.arange(len(weights))[:, None]
-    return np.bincount(place.ravel(), weights.ravel(), len(weights) * graph.size).reshape(-1, graph.size)
-
-
 def _sparse(rows: Any, columns: Any, values: Floats, size: int) -> Any:
     from scipy.sparse import csc_array
 
@@ -71,7 +65,7 @@ def _large(matrix: Any, rhs: Floats) -> Floats:
 
     system = (eye_array(len(rhs)) - matrix).tocsc()
     if rhs.shape[1] > len(rhs) / 8:  # LAPACK is faster for many right-hand sides
-        return dense.solve(system.toarray()[None], rhs[None])[0]
+        return dense.solve(system.toarray()[None], rhs[None]).reshape(rhs.shape)
     try:
         return np.asarray(splu(system).solve(rhs))
     except RuntimeError:

@@ -60,6 +60,13 @@ class Structure:
     transient: Ints
 
 
+def outflow(graph: Graph, weights: Floats) -> Floats:
+    """The sum of each state's edges."""
+    place = graph.source + graph.size * np.arange(len(weights))[:, None]
+    total = np.bincount(place.ravel(), weights.ravel(), len(weights) * graph.size)
+    return np.asarray(total, np.float64).reshape(-1, graph.size)
+
+
 def adjacency(graph: Graph, weights: Floats, restart: Floats | None) -> Any:
     """The weights as a sparse matrix with no stored zero. Its extra last node is the end, which leads to `restart`."""
     from scipy.sparse import csr_array

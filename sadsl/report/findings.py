@@ -59,7 +59,7 @@ def _chain(found: Data) -> Iterator[tuple[str, str]]:
         yield "states", "none: the steps are independent"
     else:
         transient = f", of which {found['transient']:,} are transient" * bool(found["transient"])
-        yield "states", f"{found['states']:,}{transient}, with {found['transitions']:,} transitions"
+        yield "states", f"{found['states']:,}{transient}"
         yield "closed classes", f"{found['classes']:,}, with period {found['period']}"
         yield "smallest probability", f"{found['smallest_probability']:.6g}"
         yield "mixing rate", "unknown" if found["mixing_rate"] is None else f"{found['mixing_rate']:.10g}"

@@ -29,6 +29,25 @@ def unstopped(node: Node) -> Node:
     return build.Rewriter(lambda part: part.children[0] if is_op(part, "stop") else part)(node)
 
 
+def magnitude(root: Node) -> Node:
+    """The value if none of its terms cancelled, which sets the size of its rounding error."""
+
+    @functools.cache
+    def visit(node: Node) -> Node:
+        if isinstance(node, Reduce) and node.op == "sum":
+            indices, body = build.unbind(node)
+            return build.total(indices, visit(body))
+        if is_op(node, "add", "sub", "neg", "mul"):
+            return build.fold("mul" if node.label == "mul" else "add", map(visit, node.children))
+        if is_op(node, "when", "select", "choose"):
+            return apply(node.label, node.children[0], *map(visit, node.children[1:]))
+        if is_op(node, "div"):
+            return apply("div", visit(node.children[0]), apply("abs", node.children[1]))
+        return node if node.bound is not None else apply("abs", node)
+
+    return visit(root)
+
+
 def opened(array: Array) -> tuple[list[Index], Node]:
     """An entry of the array, at fresh indices."""
     at = [fresh(size) for size in array.shape]
@@ -58,7 +77,10 @@ def factors(node: Node) -> list[tuple[Node, int]]:
 
 
 def product(parts: Sequence[tuple[Node, int]]) -> Node:
-    return functools.reduce(lambda x, part: apply("mul" if part[1] > 0 else "div", x, part[0]), parts, ONE)
+    result: Node = ONE
+    for factor, power in parts:
+        result = apply("mul" if power > 0 else "div", result, factor)
+    return result
 
 
 def summands(node: Node, depth: int = 6) -> list[Node]:

@@ -137,15 +137,13 @@ class Compatible:
 
     def mixes(self) -> Verdict:
         chain = self.survey.mean(self.critic)[1]
-        objection, remedy = self.survey.ergodicity(chain, whole=False), "mix a uniform choice into the policy"
-        found, first = self.survey.for_all_kernels(chain, "the chain mixes", objection, remedy), self._constants[0]
+        found = self.survey.for_all_kernels(chain, "the chain mixes", self.survey.ergodicity(chain, whole=False))
+        first = self._constants[0]
         return Verdict(found.status, f"{found.detail}; at first ρ = {first.rho:.4g}, m = {first.m:.3g}", found.witness)
 
     def features(self) -> Verdict:
         chain = self.survey.mean(self.critic)[1]
-        return self.survey.bounded(
-            chain, self._scores, "the entries of the score are bounded", "bound the logits' slopes"
-        )
+        return self.survey.bounded(chain, self._scores, "each entry of the score", "bound the logits' slopes")
 
     def fisher(self) -> Verdict:
         first, rank = self._constants[0], max(x.rank for x in self._constants)
@@ -153,9 +151,7 @@ class Compatible:
         stated = singular * (rank < self.size) + f"at first λ_min = {first.least if first.rank == rank else 0:.4g}"
         for k in (k for k, x in enumerate(self._constants) if x.rank < rank):
             remedy = f"keep `{self.actor.name}` `onto` a box"
-            found = self._points.failed(
-                k, f"its rank is {self._constants[k].rank}, so λ_min has no positive bound", remedy
-            )
+            found = self._points.failed(k, f"it has no positive bound: the rank is {self._constants[k].rank}", remedy)
             return Verdict(FAILS, f"{stated}, but {found.detail}", found.witness)
         least = min(x.least for x in self._constants)
         found = self._points.sampled(f"it is at least {least:.3g}")
@@ -171,7 +167,7 @@ class Compatible:
             fisher = math.floor(math.log(x.m * self.size * x.feature**2 / x.least) / (1 - x.rho)) + 1
             if self.k < max(horizon, fisher):
                 need = f"log T / (1 - ρ) asks for {horizon} and log(m d Cφ² / λ_min) / (1 - ρ) for {fisher}"
-                return self._points.failed(k, f"k is {self.k}, but {need}", "lengthen the window")
+                return self._points.failed(k, f"k is {self.k}, but {need},", "lengthen the window")
             most = max(most, horizon, fisher)
         return self._sampled(f"k = {self.k} is at least the {most} that both bounds ask for")
 

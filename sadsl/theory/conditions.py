@@ -21,15 +21,24 @@ from sadsl.theory.field import movements
 from sadsl.theory.rates import Timescale, powers, tracking_exponent
 from sadsl.theory.roots import MAX_SPECTRUM
 from sadsl.theory.stationary import Stationary
-from sadsl.theory.survey import FAILS, HOLDS, SAMPLED, UNKNOWN, Survey, Verdict, at_zero, on_transitions, weakest
+from sadsl.theory.survey import (
+    EXPLORE,
+    FAILS,
+    HOLDS,
+    SAMPLED,
+    SCALES,
+    UNKNOWN,
+    Survey,
+    Verdict,
+    at_zero,
+    names,
+    on_transitions,
+    weakest,
+)
 
 Conditions = dict[str, Callable[[], Verdict]]
 
-_EXPLORE = "mix a uniform choice into the draw, so that no probability can vanish"
-
-
-def names(things: Sequence[Update | Symbol]) -> str:
-    return ", ".join(f"`{x.name}`" for x in things)
+_STABILISE = "check the sign, or add a penalty; off-policy, use a gradient or emphatic correction"
 
 
 def describe(scale: Timescale) -> str:
@@ -78,8 +87,7 @@ class Tracking:
 
     @functools.cached_property
     def theta(self) -> list[Symbol]:
-        nodes = [*(move.body for move in self.moves), self.chain.weights.body, *self.chain.feeds]
-        return [x for x in self.survey.changing(self.chain.spec, nodes) if x not in self.w]
+        return [x for x in self.survey.sources(self.fast) if x not in self.w]
 
     @functools.cached_property
     def slow(self) -> list[Update]:
@@ -109,7 +117,7 @@ class Tracking:
     @functools.cache  # noqa: B019
     def ergodic(self) -> Verdict:
         objection = self.survey.ergodicity(self.chain)
-        found = self.survey.for_all_kernels(self.chain, "the chain is ergodic", objection, _EXPLORE)
+        found = self.survey.for_all_kernels(self.chain, "the chain is ergodic", objection)
         if found.status != FAILS and (memory := self._finite(self.chain)):
             return Verdict(UNKNOWN, f"{found.detail}, but {memory.detail}")
         return found
@@ -119,18 +127,14 @@ class Tracking:
         field, spec = self.survey.mean(*self.fast)[0].field, self.chain.spec
         varied = [*(x for x in self.theta if x is TIME or spec.kind(x) != "counter"), *self.w * (not field.is_affine)]
         varied = [x for x in varied if x in field.slope_inputs]
-        points = self.survey.points(varied, field.work / 300 + field.size**2)
-        each = [field.linearised(values, field.vector(values))[1] for values in points.each(field.batch)]
-        jacobians = np.concatenate(
-            [
-                np.broadcast_to(x, (len(field.vector(v)), *x.shape[1:]))
-                for x, v in zip(each, points.each(field.batch), strict=True)
-            ]
-        )
-        defined = np.isfinite(jacobians).all(axis=(1, 2))
+        points = self.survey.points(varied, field.work / 50)
+        jacobians = np.empty((len(points), field.size, field.size))
+        for n, point in enumerate(points.each(field.batch)):
+            jacobians[n * field.batch : (n + 1) * field.batch] = drift.jacobians(field, point)
+        defined = np.asarray(np.isfinite(jacobians).all(axis=(1, 2)))
         if not defined[0]:
             return Verdict(UNKNOWN, "the mean update has no finite derivative at the initial values")
-        jacobians, live = drift.moving_part(jacobians[defined])
+        jacobians, live = drift.moving_part(jacobians if defined.all() else jacobians[defined])
         if field.is_approximate:
             return Verdict(UNKNOWN, f"the stationary law moves with {names(self.fast)}, which is too large to follow")
         if found := drift.contraction(jacobians):
@@ -140,10 +144,12 @@ class Tracking:
                 return Verdict(UNKNOWN, f"where it is smooth {verdict.detail}, but it has jumps")
             return verdict
         for k, jacobian in zip(np.flatnonzero(defined), jacobians, strict=True):
+            if points.scales[k] == SCALES[-1] and TIME not in varied:
+                break  # rounding could pass for a witness
             if not len(jacobian):
                 return points.failed(k, f"the mean update does not depend on {names(self.fast)}", "add a penalty")
             if idle := int((~jacobian.any(axis=1)).sum()):
-                return points.failed(k, f"{idle:,} entries feel no pull, so the factor is 1", _EXPLORE)
+                return points.failed(k, f"{idle:,} entries feel no pull, so the factor is 1", EXPLORE)
             if (
                 len(jacobian) <= MAX_SPECTRUM
                 and (kind := drift.stability(values := drift.eigenvalues(jacobian))) != "stable"
@@ -159,11 +165,15 @@ class Tracking:
         bounded, smooth = functools.partial(self.survey.bounded, self.chain), "use a smooth, bounded formula"
         theta = [x for x in self.theta if x is not TIME and self.chain.spec.kind(x) != "counter"]
         parts = [
-            bounded(self.moves, f"the update is Lipschitz in {names(self.fast)}", smooth, by=self.w),
-            bounded([at_zero(move, self.w) for move in self.moves], "it is bounded at 0", "clip what it reads"),
+            bounded(self.moves, "the update", smooth, by=self.w),
+            bounded(
+                [at_zero(move, self.w) for move in self.moves],
+                f"the update at {names(self.fast)} = 0",
+                "clip what it reads",
+            ),
         ]
         if theta:
-            parts.append(bounded(self.moves, f"it is Lipschitz in {names(theta)}", smooth, theta, self.w))
+            parts.append(bounded(self.moves, "the update", smooth, theta, self.w))
             parts.append(self.smooth_kernel())
             basis = weakest(self.ergodic(), self.contracts()).status
             if basis in (HOLDS, SAMPLED):
@@ -177,10 +187,11 @@ class Tracking:
         laws = [law.probability for law in self.chain.chain.draws.values()]
         steering = [x for x in self.survey.changing(self.chain.spec, laws) if x in self.theta and x is not TIME]
         if not steering:
-            return Verdict(HOLDS, "the probabilities do not read a slower var")
+            return Verdict(HOLDS, "the law of the draws reads no slower var")
         arrays = [Array((), x) for x in laws if not x.symbols.isdisjoint(steering)]
-        claim = f"the probabilities are Lipschitz in {names(steering)}"
-        return self.survey.bounded(self.chain, arrays, claim, "draw from a softmax instead", by=steering)
+        return self.survey.bounded(
+            self.chain, arrays, "the law of the draws", "draw from a softmax instead", by=steering
+        )
 
     def noise(self) -> Verdict:
         spec, draws = self.chain.spec, self.survey.program.dynamics.draws
@@ -242,13 +253,8 @@ class Tracking:
                 parts.append(Verdict(FAILS, f"`{symbol.name}` is a copy, with no step size; give it an `update`"))
         for update in self.slow if parts[0].status != FAILS else ():
             chain = self.survey.mean(update)[1]
-            claim, moves = (
-                f"`{update.name}` moves by at most a constant times its step",
-                _moves(self.survey, chain, [update]),
-            )
-            parts.append(
-                self._finite(chain) or self.survey.bounded(chain, moves, claim, "clip what its direction reads")
-            )
+            subject, moves = f"the direction of `{update.name}`", _moves(self.survey, chain, [update])
+            parts.append(self._finite(chain) or self.survey.bounded(chain, moves, subject, "clip what it reads"))
         return weakest(*parts)
 
     def rate(self) -> dict[str, Any] | None:
@@ -259,9 +265,6 @@ class Tracking:
             f"the mean squared distance from {names(self.fast)} to its fixed point is O(t^-e) for e < {exponent:g}"
         )
         return {"theorem": "2", "exponent": exponent, "statement": statement, "needs": list(self.conditions())}
-
-
-_STABILISE = "follow the target policy, use a gradient or emphatic correction, add a penalty, or check the sign"
 
 
 def _moves(survey: Survey, chain: Stationary, updates: Sequence[Update]) -> list[Array]:
@@ -335,15 +338,15 @@ class ActorCritic:
         )
         wanted = wanted & np.isin(np.arange(len(wanted)), state[self.survey.support(chain)])[:, None]
 
-        def objection(positive: Bools) -> str | None:
+        def objection(positive: Bools) -> tuple[str, str] | None:
             missing = wanted.copy()
             missing[state[positive], action[positive]] = False
             for x, b in np.argwhere(missing)[:1]:
-                return f"action {b} has probability 0 in state {x}"
+                return f"action {b} has probability 0 in state {x}", EXPLORE
             return ergodic(positive)
 
         claim = "the behaviour policy takes every action and has an ergodic chain"
-        return self.survey.for_all_kernels(chain, claim, objection, _EXPLORE)
+        return self.survey.for_all_kernels(chain, claim, objection)
 
     def rate(self) -> dict[str, Any] | None:
         critic, beta = tracking_exponent(self.alpha, [self.beta]), self.beta.exponent

@@ -10,6 +10,7 @@ from attrs import frozen
 
 from sadsl.ir.nodes import Floats
 from sadsl.markov.graph import Bools
+from sadsl.theory.field import Field, Values
 from sadsl.theory.roots import MAX_SPECTRUM, repelling
 
 _ROUNDING = 1e-12
@@ -29,6 +30,14 @@ class Contraction:
 
     def __str__(self) -> str:
         return f"{self.factor} in {self.norm}" + ("" if self.c == 1 else f", with the direction scaled by {self.c:.3g}")
+
+
+def jacobians(field: Field, values: Values) -> Floats:
+    """Without what is left by rounding where terms cancel."""
+    w = field.vector(values)
+    h, found, gross = field.linearised(values, w)
+    scale = np.maximum(gross, np.abs(h) / (1 + np.abs(w).max(axis=1, keepdims=True)) * (not field.is_affine))
+    return np.where(np.abs(found) < 1e-14 * scale[:, :, None], 0, found)
 
 
 def moving_part(jacobians: Floats) -> tuple[Floats, Bools]:

@@ -80,9 +80,11 @@ def enclose(root: Node, ranges: Ranges, by: Collection[Symbol] = ()) -> Enclosur
         jumps = ZERO if node.symbols.isdisjoint(by) else INF
         if isinstance(node, Read):
             data = node.label.data
-            low, high = ranges.get(node.label) or ((-math.inf, math.inf) if data is None else (data.min(), data.max()))
+            least, most = ranges.get(node.label) or (
+                (-math.inf, math.inf) if data is None else (data.min(), data.max())
+            )
             fixed = all(child.symbols.isdisjoint(by) for child in node.children)
-            return Enclosure(const(low), const(high), const(node.label in by) if fixed else INF)
+            return Enclosure(const(least), const(most), const(node.label in by) if fixed else INF)
         found = applied(node, jumps) if isinstance(node, Apply) else None
         return found or Enclosure(*((ZERO, const(node.bound - 1)) if node.bound else (_BOTTOM, INF)), jumps)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from attrs import frozen
@@ -19,7 +19,7 @@ from sadsl.ir.interpreter import Interpreter
 from sadsl.ir.nodes import TIME, Apply, Call, Floats, Item, Node, Read, Role, Symbol, is_op, is_static, walk
 from sadsl.ir.primitives import PRIMITIVES
 from sadsl.ir.program import Dynamics, Update
-from sadsl.theory.algebra import closed, degree, factors, is_schedule, opened, product, replaced, unstopped
+from sadsl.theory.algebra import closed, degree, factors, is_schedule, magnitude, opened, product, replaced, unstopped
 from sadsl.theory.frozen import Inexact
 from sadsl.theory.stationary import Product, Stationary, stationary
 
@@ -31,6 +31,7 @@ _MAX_WORK = 2e10
 _NUMBERS = 2**22  # in the intermediate values of one batch
 
 Values = Mapping[Symbol, Floats]  # each `[*axes, batch]`; a batch of 1 goes with any other
+Blocked = Sequence[tuple[Array, Sequence[Product]]]
 
 
 def rows_of(values: Values, rows: object) -> dict[Symbol, Floats]:
@@ -57,12 +58,9 @@ def _is_timed(node: Node) -> bool:
 class Field:
     """A function of the vars `symbols`, taken as one vector, with values of the same shape. It also reads `inputs`."""
 
-    def __init__(self, symbols: Sequence[Symbol], blocks: Sequence[tuple[Array, Sequence[Product]]]) -> None:
+    def __init__(self, symbols: Sequence[Symbol], blocks: Blocked) -> None:
         self.symbols = tuple(symbols)
-        self._blocks = [
-            (_true(direct), [Product(_true(x.moments), _true(x.weights)) for x in products])
-            for direct, products in blocks
-        ]
+        self._blocks = _mapped(blocks, unstopped)
         self._ends = np.cumsum([0, *(math.prod(symbol.shape) for symbol in symbols)]).tolist()
         self.size: int = self._ends[-1]
         if self.size > MAX_UNKNOWNS:
@@ -130,6 +128,14 @@ class Field:
         """`[batch, size]`"""
         return _value(Interpreter(self.placed(values, w), shared=self._static), self._blocks, len(w))
 
+    def magnitudes(self, values: Values, w: Floats) -> Floats:
+        """The size of each entry's terms, before they cancel."""
+        return _value(Interpreter(self.placed(values, w), shared=self._static), self._magnitudes, len(w))
+
+    @functools.cached_property
+    def _magnitudes(self) -> Blocked:
+        return _mapped(self._blocks, magnitude)
+
     def linearised(self, values: Values, w: Floats) -> tuple[Floats, Floats, Floats]:
         """The value; the Jacobian, once if all points share it; and the size of each row before terms cancel."""
         if self.work > _MAX_WORK:
@@ -186,7 +192,7 @@ class Field:
         return found
 
     @functools.cached_property
-    def _anchored(self) -> tuple[list[Symbol], list[tuple[Array, list[Product]]]]:
+    def _anchored(self) -> tuple[list[Symbol], Blocked]:
         """The same field with its comparisons made at another point, so that a difference never straddles a jump."""
         anchors = {x: Symbol(x.name, x.role, x.axes) for x in self.symbols}
 
@@ -196,12 +202,7 @@ class Field:
             return node
 
         rewrite = build.Rewriter(anchor, lambda node: not node.symbols.isdisjoint(anchors))
-
-        def each(array: Array) -> Array:
-            return Array(array.axes, rewrite(array.body))
-
-        blocks = [(each(x), [Product(each(p.moments), each(p.weights)) for p in rest]) for x, rest in self._blocks]
-        return list(anchors.values()), blocks
+        return list(anchors.values()), _mapped(self._blocks, rewrite)
 
     def _differences(self, values: Values, w: Floats) -> Floats:
         anchors, blocks = self._anchored
@@ -222,8 +223,13 @@ def _is_chains(call: Node) -> bool:
     return call.label.name in ("expect", "window", "lag")
 
 
-def _true(array: Array) -> Array:
-    return Array(array.axes, unstopped(array.body))
+def _mapped(blocks: Blocked, rewrite: Callable[[Node], Node]) -> Blocked:
+    def each(array: Array) -> Array:
+        return Array(array.axes, rewrite(array.body))
+
+    return [
+        (each(direct), [Product(each(x.moments), each(x.weights)) for x in products]) for direct, products in blocks
+    ]
 
 
 def _added(node: Node) -> list[Node]:
@@ -238,7 +244,7 @@ def _rows(interpreter: Interpreter, array: Array, width: int) -> Floats:
     return np.ascontiguousarray(np.moveaxis(value, -1, 0)).reshape(value.shape[-1], -1, width)
 
 
-def _value(interpreter: Interpreter, blocks: Sequence[tuple[Array, Sequence[Product]]], batch: int) -> Floats:
+def _value(interpreter: Interpreter, blocks: Blocked, batch: int) -> Floats:
     values = []
     for direct, products in blocks:
         value = _rows(interpreter, direct, direct.size)

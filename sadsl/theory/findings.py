@@ -20,11 +20,11 @@ from sadsl.markov import chains
 from sadsl.theory import drift
 from sadsl.theory.algebra import degree, opened
 from sadsl.theory.compatible import Compatible
-from sadsl.theory.conditions import ActorCritic, Conditions, Tracking, describe, names, robbins_monro
+from sadsl.theory.conditions import ActorCritic, Conditions, Tracking, describe, robbins_monro
 from sadsl.theory.rates import predicted_slopes
 from sadsl.theory.roots import MAX_SPECTRUM, MEANINGS, Outcome, rest
 from sadsl.theory.stationary import stationary
-from sadsl.theory.survey import FAILS, UNKNOWN, Survey, Verdict, restricted
+from sadsl.theory.survey import FAILS, UNKNOWN, Survey, Verdict, distinct_rows, names, restricted
 
 Data = dict[str, Any]
 
@@ -103,16 +103,17 @@ def _is_affine(survey: Survey, updates: Sequence[Update]) -> bool:
     return bool(_or_reason(lambda: {"affine": survey.mean(*updates)[0].field.is_affine}).get("affine"))
 
 
+def _is_tame(updates: Sequence[Update]) -> bool:
+    """Whether they are affine piece by piece, as a critic is and an actor is not."""
+    symbols = [symbol for update in updates for symbol in update.symbols]
+    return all(degree(x, symbols, growth=True) <= 1 for update in updates for x in update.directions)
+
+
 def _fastest(survey: Survey, updates: Sequence[Update]) -> list[Update]:
-    """Those whose steps decay slowest. They count as one iterate unless one is much less linear, as an actor is."""
-
-    def is_tame(group: Sequence[Update]) -> bool:
-        symbols = [symbol for update in group for symbol in update.symbols]
-        return all(degree(x, symbols, growth=True) <= 1 for update in group for x in update.directions)
-
+    """Those whose steps decay slowest. They count as one iterate if they are tame."""
     exponents = {x: survey.timescales[x].exponent or 0 for x in updates if survey.timescales[x].size}
     tied = [update for update, exponent in exponents.items() if exponent == min(exponents.values())]
-    return tied if is_tame(tied) else sorted(tied, key=lambda x: not is_tame([x]))[:1]
+    return tied if _is_tame(tied) else sorted(tied, key=lambda x: not _is_tame([x]))[:1]
 
 
 def _schedule(survey: Survey, update: Update) -> Data:
@@ -139,13 +140,15 @@ def _schedule(survey: Survey, update: Update) -> Data:
 def _mean_drift(survey: Survey, updates: Sequence[Update]) -> Data:
     mean = survey.mean(*updates)[0]
     field = mean.field
-    (root,), (outcome,) = rest(mean, survey.values, _EFFORT)
+    root, outcome = np.zeros(field.size), Outcome.UNFINISHED
+    if field.size <= MAX_SPECTRUM or _is_tame(updates):
+        (root,), (outcome,) = rest(mean, survey.values, _EFFORT)
     point = {x.name: value[..., 0] for x, value in field.placed({}, root[None]).items()}
     found: Data = {"fixed_point": point if outcome < Outcome.NO_ROOT else None, "root": MEANINGS[Outcome(outcome)]}
     found |= {"affine": field.is_affine, "eigenvalues": None, "stability": None, "contraction": None}
     # Several updates are compared at the speeds that their steps give them, relative to the fastest.
     speed = max(abs(survey.timescales[x].first) for x in updates) if len(updates) > 1 else 1
-    jacobian = field.linearised(survey.values, field.vector(survey.values))[1] / (speed if speed > 0 else 1)
+    jacobian = drift.jacobians(field, survey.values) / (speed if speed > 0 else 1)
     if not np.isfinite(jacobian).all() or field.is_approximate:
         return found
     (moving,), live = drift.moving_part(jacobian)
@@ -181,17 +184,14 @@ def _chain(survey: Survey, fast: Sequence[Update]) -> Data:
     states = survey.reached(chain, weights > 0)
     graph, kept = restricted(found.graph, weights, states)
     shape, possible = chains.structure(graph, kept), (weights > 0) & states[found.graph.source]
-    columns = np.stack([np.zeros(len(weights)), *found.states.values()], axis=1)[possible]
-    shares = np.bincount(
-        np.unique(columns, axis=0, return_inverse=True)[1].ravel(), (law[found.graph.source] * weights)[possible]
-    )
+    visited = distinct_rows([x[possible] for x in (0 * weights, *found.states.values())])
+    shares = np.bincount(visited, (law[found.graph.source] * weights)[possible])
     return {
         "vars": list(dict.fromkeys(symbol.name for symbol in found.states)),
         "states": len(shares),
-        "transitions": int(possible.sum()),
         "classes": len(shape.classes),
         "period": math.lcm(*shape.periods),
-        "transient": len(shape.transient),
+        "transient": int((shares == 0).sum()) if len(shape.transient) else 0,
         "smallest_probability": shares[shares > 0].min(),
         "mixing_rate": round(chains.mixing_rate(graph, kept), 14),
     }

@@ -65,7 +65,7 @@ def expect(site: Site, e: Numeric) -> Value:
 
 
 @LIBRARY
-def fixed_point(site: Site, w: Numeric, *others: Numeric) -> Value:
+def fixed_point(site: Site, w: Numeric, *others: Numeric, limit: int | None = None) -> Value:
     """Where the mean update of the var w is zero; with more vars, w's part of their joint root."""
     context = site.context
     wanted = [vars_of(x, "each argument of `fixed_point`") for x in (w, *others)]
@@ -76,6 +76,9 @@ def fixed_point(site: Site, w: Numeric, *others: Numeric) -> Value:
     context.require_equations(symbols)
     updates = tuple(update for update in context.dynamics.updates if not set(symbols).isdisjoint(update.symbols))
     order = [symbol for update in updates for symbol in update.symbols]
+    if limit is not None and (size := sum(math.prod(symbol.shape) for symbol in order)) > limit:
+        warn(f"this fixed point has {size:,} unknowns, more than its `limit` of {limit:,}, so it is NaN", site.span)
+        return with_parts(w, [Array(part.axes, build.const(math.nan)) for part in parts(w)])
     if (call := _calls.get(updates)) is None:
         mean, chain = mean_update(context.dynamics, context, updates)
         _warn_of_classes(chain, site.span)

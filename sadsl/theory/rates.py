@@ -181,7 +181,7 @@ def timescale(program: Program, update: Update, constants: Interpreter) -> Times
             ),
             0.0 - found.logs,
             len(growing) > 1,
-            in_horizon and -in_horizon.power,
+            -in_horizon.power if in_horizon else None,
             f"it also depends on `{adaptive[0]}`" if adaptive else None,
         )
 

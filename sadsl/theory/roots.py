@@ -14,11 +14,13 @@ from sadsl.markov.graph import Bools, Ints
 from sadsl.theory.field import Field, MeanUpdate, Values, rows_of
 
 MAX_SPECTRUM = 1000  # the largest matrix whose eigenvalues are computed
+_MAX_SINGULAR = 1500  # the largest that is decomposed
 _RANK = 1e-11  # singular values below this are 0, once each row has size 1
 _RANK_DIFFERENCED = 1e-7
 _SETTLED = 1e-10
 _NEWTON_STEPS = 50
 _FLOW_STEPS = 600
+_LEAST_STEPS = 30  # fewer are not worth taking
 _FLOW_WORK = 6e10  # in the units of `Field.work`
 _FLOW_TOLERANCE = 1e-3
 _HORIZON = 1e12  # in units of the fastest rate at the start
@@ -26,26 +28,24 @@ _GAMMA = 1 + math.sqrt(0.5)
 
 
 class Outcome(enum.IntEnum):
-    """The first four have a value."""
+    """The first three have a value."""
 
     UNIQUE = 0  # and, where the update is not affine, as far as its Jacobian shows
     MANY = 1
     UNSTABLE = 2
-    ROUNDED = 3
-    NO_ROOT = 4
-    UNREACHED = 5
-    UNFINISHED = 6
-    UNDEFINED = 7
+    NO_ROOT = 3
+    UNREACHED = 4
+    UNFINISHED = 5
+    UNDEFINED = 6
 
 
 MEANINGS = {
     Outcome.UNIQUE: "an isolated root, which the mean dynamics reach",
     Outcome.MANY: "roots are many, and this is the one that the mean dynamics reach",
     Outcome.UNSTABLE: "this root is unstable: the mean dynamics do not go to it",
-    Outcome.ROUNDED: "some probabilities are so small that rounding limits the digits of this root",
     Outcome.NO_ROOT: "the mean update is nowhere zero",
     Outcome.UNREACHED: "the mean dynamics reach no root from here",
-    Outcome.UNFINISHED: "the mean dynamics had not come to rest when the solver gave up",
+    Outcome.UNFINISHED: "the solver gave up before the mean dynamics came to rest",
     Outcome.UNDEFINED: "the mean update is not finite here",
 }
 
@@ -69,6 +69,11 @@ def _rest(mean: MeanUpdate, values: Values, start: Floats, effort: float) -> tup
     field = mean.field
     h, jacobian, gross = field.linearised(values, start)
     step, outcome = _linear(h, jacobian, gross, start, field)
+    if len(rows := np.flatnonzero(outcome == Outcome.NO_ROOT)):
+        # An equation may contradict the others only by rounding, as `1 - p` does for p near 1. Then it counts less.
+        rough = field.magnitudes(rows_of(values, rows), start[rows]) / (1 + np.abs(start[rows]).max(axis=1)[:, None])
+        slopes, sizes = (np.broadcast_to(x, (len(h), *x.shape[1:]))[rows] for x in (jacobian, gross))
+        step[rows], outcome[rows] = _linear(h[rows], slopes, np.fmax(sizes, rough), start[rows], field)
     outcome[~np.isfinite(start).all(axis=1)] = Outcome.UNDEFINED
     root, defined = start + step, outcome != Outcome.UNDEFINED
     if field.is_affine:
@@ -80,11 +85,17 @@ def _rest(mean: MeanUpdate, values: Values, start: Floats, effort: float) -> tup
         root, done = _shortcut(field, values, start, step, jacobian, outcome)
     if mean.projection:
         done &= _is_small(mean.projection(values, root) - root, root)
-    left = np.flatnonzero(defined & ~done)
+    speed = np.maximum(gross.max(axis=1), np.abs(h).max(axis=1) / (1 + np.abs(start).max(axis=1)))
+    flow = _Flow(mean, values, np.where(speed > 0, speed, 1), (start, h, jacobian, gross) if field.is_affine else None)
+    left, steps = np.flatnonzero(defined & ~done), min(_FLOW_STEPS, int(effort * _FLOW_WORK / field.work))
+    if len(left) and mean.projection and field.is_affine:
+        # A monotone update has one isolated root in a convex set, so it does not matter how it is found.
+        sure = left[(_contracts(jacobian) & (outcome < Outcome.NO_ROOT))[left]]
+        if len(sure):
+            root[sure], outcome[sure] = flow.polished(sure, mean.projection(rows_of(values, sure), root[sure]), np.inf)
+            left = np.setdiff1d(left, sure[outcome[sure] == Outcome.UNIQUE])
     if len(left):
-        speed = np.maximum(gross.max(axis=1), np.abs(h).max(axis=1) / (1 + np.abs(start).max(axis=1)))
-        flow = _Flow(field, mean.projection, rows_of(values, left), np.where(speed > 0, speed, 1)[left])
-        root[left], outcome[left] = flow.follow(start[left], min(_FLOW_STEPS, int(effort * _FLOW_WORK / field.work)))
+        root[left], outcome[left] = flow.follow(left, start[left], steps if steps >= _LEAST_STEPS else 0)
     return root, outcome
 
 
@@ -98,7 +109,7 @@ def _linear(h: Floats, jacobian: Floats, gross: Floats, w: Floats, field: Field)
     Rows are scaled first, since a row is as small as the probability of making that update.
     """
     size, tolerance = h.shape[1], _RANK_DIFFERENCED if field.is_differenced else _RANK
-    finite = np.isfinite(jacobian).all(axis=(1, 2))
+    finite = np.asarray(np.isfinite(jacobian).all(axis=(1, 2)))
     idle = (gross == 0) | ~finite[:, None]
     scale = np.where(idle, 1, gross)
     scaled = jacobian / scale[:, :, None]
@@ -114,19 +125,36 @@ def _linear(h: Floats, jacobian: Floats, gross: Floats, w: Floats, field: Field)
         step = -(growth @ pull)
     singular = ~(np.abs(growth).max(axis=(1, 2)) < 0.01 / tolerance)
     outcome = np.full(len(h), np.where(idle.any(axis=1), Outcome.MANY, Outcome.UNIQUE))
-    if singular.any():
+    if size > MAX_SPECTRUM and singular.all() and len(h) == 1:
+        step[0, :, 0] = _by_long_steps(jacobian[0], h[0])
+        if _is_small((scaled @ step + pull)[:, :, 0], step[:, :, 0], 1e-12):
+            singular[0], outcome[0] = False, Outcome.MANY
+    if size > _MAX_SINGULAR:
+        outcome[np.broadcast_to(singular, len(h))] = Outcome.UNFINISHED
+    elif singular.any():
         own = np.broadcast_to(singular, len(h))
         inverse, deficient = _group_inverse(scaled[singular], scale[singular], tolerance)
         step[own] = -(inverse @ pull[own])
         residual = np.abs(scaled[singular] @ step[own] + pull[own])[:, :, 0]
         magnitude = sum(np.abs(x[own]).reshape(len(residual), -1).max(axis=1) for x in (step, pull, w))
-        solved = residual.max(axis=1) <= 1e3 * tolerance * magnitude + 1e-14
-        rounded = (residual * scale[singular]).max(axis=1) <= 1e-14 * (1 + magnitude) * gross[singular].max(axis=1)
+        solved = residual.max(axis=1) <= 100 * tolerance * magnitude + 1e-14
         kind = np.where(deficient, Outcome.MANY, outcome[own])
-        outcome[own] = np.select([solved, rounded], [kind, Outcome.ROUNDED], Outcome.NO_ROOT)
-    outcome[(idle & (np.abs(h) > 1e-15)).any(axis=1)] = Outcome.NO_ROOT
+        outcome[own] = np.where(solved, kind, Outcome.NO_ROOT)
+    outcome[(idle & (h != 0)).any(axis=1)] = Outcome.NO_ROOT
     outcome[~(finite & np.isfinite(h).all(axis=1))] = Outcome.UNDEFINED
     return step[:, :, 0], outcome
+
+
+def _by_long_steps(jacobian: Floats, h: Floats) -> Floats:
+    """Implicit Euler steps keep what the flow conserves, and cost a fraction of a singular value decomposition."""
+    from scipy.linalg import lu_factor, lu_solve
+
+    system = -jacobian
+    np.einsum("ii->i", system)[:] += 1e-6 * np.abs(jacobian).max()
+    factors, step = lu_factor(system, overwrite_a=True, check_finite=False), np.zeros(len(h))
+    for _ in range(6):
+        step += lu_solve(factors, h + jacobian @ step, check_finite=False)
+    return step
 
 
 def _group_inverse(scaled: Floats, scale: Floats, tolerance: float) -> tuple[Floats, Bools]:
@@ -167,7 +195,7 @@ def _is_definite(matrices: Floats) -> Bools:
     return np.ones(len(matrices), bool)
 
 
-def repelling(eigenvalues: np.ndarray) -> Bools:  # type: ignore[type-arg]
+def repelling(eigenvalues: np.ndarray) -> Bools:
     """Which modes grow, or turn for ever."""
     size = np.abs(eigenvalues)
     return np.asarray((size > 1e-7 * size.max(axis=-1, keepdims=True)) & (eigenvalues.real > -1e-9 * size))
@@ -219,59 +247,65 @@ def _shortcut(
 class _Flow:
     """The mean dynamics, followed by a linearly implicit method of second order (Verwer and others, 1999)."""
 
-    field: Field
-    projection: Field | None
+    mean: MeanUpdate
     values: Values
     speed: Floats
+    affine: tuple[Floats, Floats, Floats, Floats] | None  # points, and what `Field.linearised` gave there
 
-    def _velocity(self, rows: Ints, w: Floats, h: Floats | None = None) -> Floats:
-        values = rows_of(self.values, rows)
-        h = self.field(values, w) if h is None else h
-        if self.projection is None:
+    def _field(self, rows: Ints, w: Floats, slopes: bool) -> tuple[Floats, ...]:
+        if self.affine is None:
+            values = rows_of(self.values, rows)
+            return self.mean.field.linearised(values, w) if slopes else (self.mean.field(values, w),)
+        start, h, jacobian, gross = (x[rows] if len(x) > 1 else x for x in self.affine)
+        return h + (jacobian @ (w - start)[:, :, None])[:, :, 0], jacobian, gross
+
+    def _velocity(self, rows: Ints, w: Floats, h: Floats) -> Floats:
+        if self.mean.projection is None:
             return h
         epsilon = _FLOW_TOLERANCE / self.speed[rows, None]
         free = w + epsilon * h
-        return np.asarray(h + (self.projection(values, free) - free) / epsilon)
+        return np.asarray(h + (self.mean.projection(rows_of(self.values, rows), free) - free) / epsilon)
 
     def _linearised(self, rows: Ints, w: Floats) -> tuple[Floats, Floats, Floats]:
-        values = rows_of(self.values, rows)
-        h, jacobian, gross = self.field.linearised(values, w)
-        if self.projection is not None:
+        h, jacobian, gross = self._field(rows, w, slopes=True)
+        if self.mean.projection is not None:
             epsilon = _FLOW_TOLERANCE / self.speed[rows, None]
-            slope = self.projection.linearised(values, w + epsilon * h)[1]
+            slope = self.mean.projection.linearised(rows_of(self.values, rows), w + epsilon * h)[1]
             held = (slope - np.eye(len(w.T))) / epsilon[:, :, None]
             h, jacobian = self._velocity(rows, w, h), slope @ jacobian + held
             gross = np.maximum((np.abs(slope) * gross[:, None, :]).max(axis=2), np.abs(held).max(axis=2))
         return h, np.broadcast_to(jacobian, (*w.shape, len(w.T))), np.broadcast_to(gross, w.shape)
 
-    def _polished(self, rows: Ints, w: Floats) -> tuple[Floats, Ints]:
-        """A root right beside w, by Newton's method."""
+    def polished(self, rows: Ints, w: Floats, reach: float = _FLOW_TOLERANCE) -> tuple[Floats, Ints]:
+        """A root within a relative distance of w, by Newton's method."""
         root, outcome, going = w.copy(), np.full(len(w), Outcome.UNREACHED), np.arange(len(w))
-        for _ in range(_NEWTON_STEPS):
+        for _ in range(_NEWTON_STEPS if len(w.T) <= MAX_SPECTRUM else 12):
             h, jacobian, gross = self._linearised(rows[going], root[going])
-            step, kind = _linear(h, jacobian, gross, root[going], self.field)
+            step, kind = _linear(h, jacobian, gross, root[going], self.mean.field)
             root[going] += step
-            near = (kind < Outcome.NO_ROOT) & _is_small((root - w)[going], w[going], _FLOW_TOLERANCE)
+            near = (kind < Outcome.NO_ROOT) & _is_small((root - w)[going], w[going], reach)
             settled = near & _is_small(step, root[going])
-            outcome[going[settled]] = np.where(_is_stable(jacobian[settled]), kind[settled], Outcome.UNSTABLE)
+            stable = _is_stable(jacobian[settled]) if reach < np.inf else True
+            outcome[going[settled]] = np.where(stable, kind[settled], Outcome.UNSTABLE)
             going = going[near & ~settled]
             if not len(going):
                 break
         return root, outcome
 
-    def follow(self, start: Floats, steps: int) -> tuple[Floats, Ints]:
-        size, rows = start.shape[1], np.arange(len(start))
+    def follow(self, points: Ints, start: Floats, steps: int) -> tuple[Floats, Ints]:
+        size, rows, speed = start.shape[1], np.arange(len(start)), self.speed[points]
         w, roots, outcome = start.copy(), start.copy(), np.full(len(start), Outcome.UNREACHED)
-        if self.projection is not None:
-            w = self.projection(self.values, w).copy()
-        dt, time = 0.01 / self.speed, np.zeros(len(w))
-        retry = np.zeros(len(w))  # when to look for a root again
+        if self.mean.projection is not None:
+            w = self.mean.projection(rows_of(self.values, points), w)
+        dt, time, retry = 0.01 / speed, np.zeros(len(w)), np.zeros(len(w))
         for _ in range(steps):
             here, span = w[rows], dt[rows, None]
-            h, jacobian, _ = self._linearised(rows, here)
+            h, jacobian, _ = self._linearised(points[rows], here)
             inverse = dense.solve(np.eye(size) - _GAMMA * span[:, :, None] * jacobian, None)
             first = (inverse @ h[:, :, None])[:, :, 0]
-            second = (inverse @ (self._velocity(rows, here + span * first) - 2 * first)[:, :, None])[:, :, 0]
+            ahead = here + span * first
+            h = self._velocity(points[rows], ahead, self._field(points[rows], ahead, slopes=False)[0])
+            second = (inverse @ (h - 2 * first)[:, :, None])[:, :, 0]
             step = span * (1.5 * first + 0.5 * second)
             magnitude = np.maximum(np.abs(here), np.abs(here + step))
             allowed = _FLOW_TOLERANCE * (magnitude + 0.1 * magnitude.max(axis=1, keepdims=True) + 1e-6)
@@ -283,12 +317,12 @@ class _Flow:
 
             slow = rows[good & _is_small(step, here, 0.1 * _FLOW_TOLERANCE) & (time[rows] >= retry[rows])]
             if len(slow):
-                roots[slow], outcome[slow] = self._polished(slow, w[slow])
+                roots[slow], outcome[slow] = self.polished(points[slow], w[slow])
                 retry[slow] = 4 * time[slow]
                 # It may only be passing an unstable root.
                 passing = (outcome[slow] == Outcome.UNSTABLE) & ~_is_small((roots - start)[slow], start[slow])
                 outcome[slow[passing]] = Outcome.UNREACHED
-            lost = (time * self.speed > _HORIZON) | (dt * self.speed < 1e-14) | ~(np.abs(w).max(axis=1) < 1e100)
+            lost = (time * speed > _HORIZON) | (dt * speed < 1e-14) | ~(np.abs(w).max(axis=1) < 1e100)
             rows = rows[(outcome[rows] == Outcome.UNREACHED) & ~lost[rows]]
             if not len(rows):
                 break

@@ -20,7 +20,7 @@ from sadsl.ir.build import ONE, ZERO, apply
 from sadsl.ir.nodes import Axis, Extern, Floats, Index, Node, Role, Symbol, fresh
 from sadsl.ir.program import Dynamics
 from sadsl.markov import chains, flows
-from sadsl.markov.graph import Graph
+from sadsl.markov.graph import Graph, outflow
 from sadsl.theory.algebra import closed, degree, factors, linear_terms, opened, product, replaced, summands
 from sadsl.theory.frozen import Frozen, Inexact, Nonlinear
 from sadsl.theory.transitions import transitions
@@ -97,10 +97,6 @@ class Stationary:
     @property
     def memory(self) -> list[Symbol]:
         return list(self._feeds)
-
-    @property
-    def feeds(self) -> list[Node]:
-        return [feed.body for feed in self._feeds.values()]
 
     def _admit(self, node: Node) -> Node:
         spec = self.spec
@@ -257,8 +253,8 @@ def _law(graph: Graph, weights: Array, start: Array) -> Array:
 
     def evaluate(weights: Floats, start: Floats) -> Floats:
         law = solver("limit", True, weights, start) if graph.size > 1 else np.ones_like(start)
-        wrong = ~(np.abs(flows.outflow(graph, np.where(weights < 0, np.inf, weights)) - 1) < _LOST)
-        broken = (wrong & (law > 0)).any(axis=1)
+        wrong = ~(np.abs(outflow(graph, np.where(weights < 0, np.inf, weights)) - 1) < _LOST)
+        broken = np.asarray((wrong & (law > 0)).any(axis=1))
         if np.isfinite(weights[broken]).all(axis=1).any():
             warn("the chain reaches an illegal action or invalid probabilities, so its means are NaN")
         return np.where(broken[:, None], np.nan, law)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,23 +13,27 @@ from attrs import field, frozen
 from sadsl.ir import build, noise
 from sadsl.ir.arrays import Array
 from sadsl.ir.interpreter import Interpreter
-from sadsl.ir.nodes import TIME, Floats, Node, Symbol, walk
+from sadsl.ir.nodes import TIME, Floats, Node, Role, Symbol, walk
 from sadsl.ir.program import Program, Update
 from sadsl.ir.step import flatten
-from sadsl.markov.graph import Bools, Graph, adjacency, distances, structure
+from sadsl.markov.graph import Bools, Graph, Ints, Structure, adjacency, distances, structure
 from sadsl.theory.algebra import closed, degree, opened, replaced, unstopped
 from sadsl.theory.enclose import Ranges, enclose
-from sadsl.theory.field import MeanUpdate, Values, mean_update, projected_blocks, rows_of
+from sadsl.theory.field import MeanUpdate, Values, mean_update, movements, projected_blocks, rows_of
 from sadsl.theory.frozen import Frozen
 from sadsl.theory.rates import timescale
 from sadsl.theory.stationary import Stationary
 
 HOLDS, SAMPLED, UNKNOWN, FAILS = STATUSES = ("holds", "sampled", "unknown", "fails")
 
-_SCALES = (1, 30, 1e6, 1e9)
+SCALES = (1, 30, 1e6, 1e9)
+EXPLORE = "mix a uniform choice into the draw, so that no probability can vanish"
 _DIRECTIONS = 64
 _WORK = 2e7  # entries, over all the points of one search
 _SHOWN = 16
+
+# From which transitions are possible: what is wrong, and what would mend it.
+Objection = Callable[[Bools], tuple[str, str] | None]
 
 
 @frozen
@@ -37,6 +41,10 @@ class Verdict:
     status: str
     detail: str
     witness: dict[str, Any] = field(factory=dict)
+
+
+def names(things: Iterable[Update | Symbol]) -> str:
+    return ", ".join(dict.fromkeys(f"`{x.name}`" for x in things))
 
 
 def weakest(*verdicts: Verdict) -> Verdict:
@@ -64,23 +72,26 @@ class Points:
         if not self.varied:
             return Verdict(HOLDS, claim)
         tried = np.ones(len(self), bool) if tried is None else tried
-        if not tried[self.scales > _SCALES[1]].any():
+        if not tried[self.scales > SCALES[1]].any():
             return Verdict(UNKNOWN, f"whether {claim} could not be tried at extreme values, where it is not defined")
         return Verdict(SAMPLED, f"{claim} at all {tried.sum()} points tried, extreme ones included")
 
-    def failed(self, k: int, problem: str, remedy: str) -> Verdict:
+    def failed(self, k: int | np.integer[Any], problem: str, remedy: str) -> Verdict:
         at = {symbol.name: self.values[symbol][..., k].tolist() for symbol in self.varied}
-        parts = [f"{x.name} = {_shown(self.values[x][..., k])}" for x in self.varied]
-        where = "" if not parts else "at the initial values, " if k == 0 else f"at {', '.join(parts)}, "
-        return Verdict(FAILS, f"{where}{problem}; {remedy}", at)
+        shown = ", ".join(f"{x.name} = {_shown(self.values[x][..., k])}" for x in self.varied)
+        where = "" if not shown else " at the initial values" if k == 0 else f" at {shown}"
+        return Verdict(FAILS, f"{problem}{where}; {remedy}", at)
 
 
-def _shown(x: Floats, whole: bool = True) -> str:
-    if not x.ndim or (whole and not np.ptp(x)):
+def _shown(x: Floats) -> str:
+    if (x == x.flat[0]).all():
         return f"{x.flat[0]:z.3g}"
     if x.size > _SHOWN:
         return f"{x.size:,} values from {x.min():z.3g} to {x.max():z.3g}"
-    return f"[{', '.join(_shown(row, False) for row in x)}]"
+    top = np.abs(x).max()
+    scale = 10 ** np.floor(np.log10(top)) if 1e4 < top < math.inf else 1
+    text = np.array2string(x / scale, 10**6, separator=", ", formatter={"all": lambda entry: f"{entry:z.3g}"})
+    return f"{scale:g} * " * bool(scale != 1) + " ".join(text.split())
 
 
 class Survey:
@@ -102,6 +113,26 @@ class Survey:
         read = set().union(*map(spec.inputs, nodes))
         return [x for x in (*self.program.variables, TIME) if x in read and (x is TIME or spec.kind(x) != "constant")]
 
+    def sources(self, updates: Sequence[Update]) -> list[Symbol]:
+        """The same for all that decides the updates' directions, even where there is no finite chain."""
+        dynamics = self.program.dynamics
+        found = set().union(*(move.body.symbols for x in updates for move in movements(x, scheduled=False)))
+        pending = list(found)
+        while pending:
+            symbol = pending.pop()
+            if symbol.role is Role.NEXT:
+                read = frozenset([dynamics.nexts[symbol]])
+            elif symbol.role in (Role.DRAW, Role.HISTORY):
+                of = dynamics.draws[symbol].sample if symbol.role is Role.DRAW else dynamics.histories[symbol].of
+                read = of.body.symbols
+            else:
+                moves = symbol.role is Role.VAR and self.spec.kind(symbol) == "moving"
+                read = dynamics.equations[symbol].next.body.symbols if moves else frozenset()
+            pending += read - found
+            found |= read
+        changes = (x for x in self.program.variables if self.spec.kind(x) not in ("constant", "moving"))
+        return [x for x in (*changes, TIME) if x in found]
+
     def updates_of(self, symbols: Collection[Symbol]) -> list[Update]:
         return [update for update in self.program.dynamics.updates if not set(update.symbols).isdisjoint(symbols)]
 
@@ -109,25 +140,32 @@ class Survey:
         counts = (x for x in symbols if x is TIME or self.spec.kind(x) == "counter")
         return dict.fromkeys(symbols, (-math.inf, math.inf)) | {x: (self.values[x].min(), math.inf) for x in counts}
 
-    def points(self, symbols: Sequence[Symbol], entries: float, directions: int = _DIRECTIONS) -> Points:
-        """Fewer where each costs many `entries`. A var with a projection stays in its set."""
+    def points(
+        self, symbols: Sequence[Symbol], entries: float, directions: int = _DIRECTIONS, limits: bool = False
+    ) -> Points:
+        """Fewer where each costs many `entries`. A var with a projection stays in its set.
+
+        At the last point t is infinite, and with `limits` so are counters.
+        """
         if not symbols:
             return Points(self.values, (), np.zeros(1))
-        count = int(np.clip(_WORK / entries / len(_SCALES), 2, directions))
-        scales, generator = np.array([0, 0, *np.repeat(_SCALES, count)]), np.random.default_rng(0)
+        count = int(np.clip(_WORK / entries / len(SCALES), 1, directions))
+        scales, generator = np.array([0, 0, *np.repeat(SCALES, count)]), np.random.default_rng(0)
         values = dict(self.values)
         for symbol in symbols:
-            toward = generator.normal(size=(*symbol.shape, count))
+            toward = generator.normal(size=(*symbol.shape, count)).round(2)
             toward[..., 3::4] = np.round(toward[..., 3::4])  # with ties
             for k in range(min(count // 4, symbol.shape[-1]) if symbol.axes else 0):
                 toward[..., k, 4 * k + 1] += 10  # the same action in every state
             start = self.values[symbol]
-            x = np.concatenate([start, 0 * np.isfinite(start), *(toward * scale for scale in _SCALES)], axis=-1)
+            x = np.concatenate([start, 0 * np.isfinite(start), *(toward * scale for scale in SCALES)], axis=-1)
             if symbol.values:
                 x[..., 1:] = start[..., :1] + np.round(np.abs(x[..., 1:]))
                 x = x if symbol is TIME else x % symbol.values.size
             elif self.spec.kind(symbol) == "counter":
                 x[..., 1:] = start + np.round(np.abs(x[..., 1:]))
+            if symbol is TIME or (limits and self.spec.kind(symbol) == "counter"):
+                x[..., -1] = math.inf
             values[symbol] = x
         for update in self.updates_of(symbols):
             inside = zip(update.symbols, projected_blocks(update), strict=True)
@@ -140,7 +178,7 @@ class Survey:
         self,
         chain: Stationary,
         arrays: Sequence[Array],
-        claim: str,
+        subject: str,
         remedy: str,
         by: Collection[Symbol] = (),
         relative_to: Collection[Symbol] = (),
@@ -150,6 +188,8 @@ class Survey:
         The bound may grow linearly with the vars `relative_to`.
         """
         varied = self.changing(chain.spec, [array.body for array in arrays])
+        quality = f"Lipschitz in {names(by)}" if by else "bounded"
+        claim = f"{subject} is {quality}"
         if by and set(by).isdisjoint(varied):
             return Verdict(HOLDS, claim)
         by, relative_to = ([x for x in varied if x in group] for group in (by, relative_to))
@@ -157,7 +197,7 @@ class Survey:
         ranges = self.ranges(varied) | dict.fromkeys(relative_to, (-1.0, 1.0))
         linear = all(degree(x.body, relative_to, growth=True) <= 1 for x in entries)
         if linear and math.isfinite(bound := self.bound(entries, ranges, by)):
-            return Verdict(HOLDS, f"{claim}, with the constant {bound:.3g}" if bound else claim)
+            return Verdict(HOLDS, f"{claim} ({bound:.3g})" if bound else claim)
 
         cost = _entries([x.body for x in entries])
         points, possible = self.points(varied, cost), self.support(chain)
@@ -179,13 +219,13 @@ class Survey:
 
         batches = list(points.each(max(1, int(2**22 // cost))))
         coarse, fine = (np.concatenate([size(x, shift) for x in batches]) for shift in (1e-5, 1e-9 if by else 0))
-        defined, moderate = ~np.isnan(coarse), points.scales < _SCALES[-1]
+        defined, moderate = ~np.isnan(coarse), points.scales < SCALES[-1]
         for k in np.flatnonzero((fine > 100 * coarse + 1) & (points.scales <= 1))[:1]:
-            return points.failed(k, f"it is false that {claim}: there is a jump", remedy)
+            return points.failed(k, f"{subject} is not {quality}: it jumps", remedy)
         usual = coarse[defined & moderate & np.isfinite(coarse)].max(initial=0)
         for k in np.flatnonzero((coarse > 10 * usual + 1e-3) & (~moderate | np.isinf(coarse)))[:1]:
-            return points.failed(k, f"it is false that {claim}: the constant is {coarse[k]:.3g}, and grows", remedy)
-        return points.sampled(f"{claim}, with the constant {coarse[defined].max(initial=0):.3g},", defined)
+            return points.failed(k, f"{subject} is not {quality}: the constant reaches {coarse[k]:.3g}", remedy)
+        return points.sampled(f"{claim} ({coarse[defined].max(initial=0):.3g})", defined)
 
     def bound(self, entries: Sequence[Array], ranges: Ranges, by: Collection[Symbol] = ()) -> float:
         """A proved bound on their size, or on their slopes `by` some vars; infinite or NaN where there is none."""
@@ -199,7 +239,7 @@ class Survey:
     def kernels(self, chain: Stationary) -> tuple[Points, Floats]:
         """The probability of each transition at each point. A row is NaN where it is no law."""
         graph, body = chain.chain.graph, chain.weights.body
-        points = self.points(self.changing(chain.spec, [body]), _entries([body]) / 4)
+        points = self.points(self.changing(chain.spec, [body]), _entries([body]) / 4, limits=True)
         weights = np.concatenate([Interpreter(values).array(chain.weights).T for values in points.each(8)])
         weights[np.isnan(weights) & np.isnan(weights).all(axis=0)] = 0  # out of states that are never reached
         weights[(weights < 0).any(axis=1)] = np.nan
@@ -207,45 +247,65 @@ class Survey:
 
     def support(self, chain: Stationary) -> Bools:
         """The transitions that happened to be possible at some point."""
-        positive = (self.kernels(chain)[1] > 0).any(axis=0)
+        positive = np.asarray((self.kernels(chain)[1] > 0).any(axis=0))
         return np.asarray(positive & self.reached(chain, positive)[chain.chain.graph.source])
 
     def reached(self, chain: Stationary, positive: Bools) -> Bools:
         start = np.flatnonzero(Interpreter(self.values).array(chain.start) > 0)
-        return np.isfinite(distances(adjacency(chain.chain.graph, positive * 1.0, None), start))[:-1]
+        return np.isfinite(distances(adjacency(chain.chain.graph, positive.astype(float), None), start))[:-1]
 
-    def for_all_kernels(
-        self, chain: Stationary, claim: str, objection: Callable[[Bools], str | None], remedy: str
-    ) -> Verdict:
+    def for_all_kernels(self, chain: Stationary, claim: str, objection: Objection) -> Verdict:
         """Whether a property of the possible transitions holds in the limit too. More of them must never break it."""
-        (points, weights), support = self.kernels(chain), self.support(chain)
+        (points, weights), support, graph = self.kernels(chain), self.support(chain), chain.chain.graph
         at, node = opened(chain.weights)
-        least = closed(at, enclose(unstopped(node), self.ranges(points.varied)).low)
-        if objection((Interpreter(self.values).array(least)[:, 0] > 0) & support) is None:
-            return Verdict(HOLDS, claim + " whatever the iterates are, and in their limits" * bool(points.varied))
-        defined, judge = ~np.isnan(weights).any(axis=1), functools.cache(lambda x: objection(np.frombuffer(x, bool)))
+        bounds, interpreter = enclose(unstopped(node), self.ranges(points.varied)), Interpreter(self.values)
+        low, high = (interpreter.array(closed(at, x))[:, 0] for x in bounds[:2])
+        reached = self.reached(chain, support)
+        leaves = (high != 0) & reached[graph.source] & ~reached[graph.target] & np.isin(graph.target, graph.source)
+        if not leaves.any() and objection((low > 0) & support) is None:
+            return Verdict(HOLDS, claim + f" for every {names(points.varied)}, and in the limit" * bool(points.varied))
+        defined = np.asarray(~np.isnan(weights).any(axis=1))
+        judge = functools.cache(lambda x: objection(np.frombuffer(x, bool)))
         for k in np.flatnonzero(defined):
             if problem := judge(((weights[k] > 0) & support).tobytes()):
-                return points.failed(k, problem, remedy)
+                return points.failed(k, *problem)
         return points.sampled(claim, defined) if defined.any() else Verdict(UNKNOWN, "its probabilities are not valid")
 
-    def ergodicity(self, chain: Stationary, whole: bool = True) -> Callable[[Bools], str | None]:
-        """With `whole`, a state that can recur at one point must recur at all."""
-        graph, support = chain.chain.graph, self.support(chain)
+    def ergodicity(self, chain: Stationary, whole: bool = True) -> Objection:
+        """With `whole`, all that the update reads, and that can recur at one point, must recur at every point."""
+        graph, support, edges = chain.chain.graph, self.support(chain), chain.chain.edges
         reached = self.reached(chain, support)
-        recurrent = sum(map(len, structure(*restricted(graph, support * 1.0, reached)).classes))
+        read = [x for x in edges.tables if x in chain.chain.states or any(x in node.symbols for node in chain.nodes)]
+        columns = [self.constants.array(closed([edges.index], edges.tables[x]))[:, 0] for x in read]
+        event = distinct_rows([np.zeros(len(support)), *columns])
 
-        def objection(positive: Bools) -> str | None:
-            found = structure(*restricted(graph, positive * 1.0, reached))
+        def recurring(positive: Bools) -> tuple[Structure, int]:
+            found, inside = structure(*restricted(graph, positive.astype(float), reached)), np.zeros(graph.size, bool)
+            inside[np.flatnonzero(reached)[np.concatenate(found.classes)]] = True
+            return found, len(np.unique(event[positive & inside[graph.source]]))
+
+        most = recurring(support)[1]
+
+        def objection(positive: Bools) -> tuple[str, str] | None:
+            found, count = recurring(positive)
             if len(found.classes) > 1:
-                return f"the chain has {len(found.classes):,} closed classes"
+                return f"the chain has {len(found.classes):,} closed classes", EXPLORE
+            if whole and count < most:
+                return f"the chain keeps to {count:,} of its {most:,} kinds of step", EXPLORE
             if found.periods[0] > 1:
-                return f"the chain has period {found.periods[0]}"
-            if whole and len(found.classes[0]) < recurrent:
-                return f"the chain keeps to {len(found.classes[0]):,} of its {recurrent:,} states"
+                return f"the chain has period {found.periods[0]}", "give some state a chance of staying where it is"
             return None
 
         return objection
+
+
+def distinct_rows(columns: Sequence[Floats]) -> Ints:
+    """The same number for equal rows."""
+    numbers = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        values, which = np.unique(column, return_inverse=True)
+        numbers = np.unique(numbers * len(values) + which, return_inverse=True)[1]
+    return numbers
 
 
 def restricted(graph: Graph, weights: Floats, states: Bools) -> tuple[Graph, Floats]:

@@ -22,7 +22,7 @@ MAX_TRANSITIONS = 4_000_000
 MAX_STATES = 250_000
 _MAX_DEPTH = 2000  # of a search
 _MAX_REAL_STATES = 10_000
-_POSTPONED_FROM = 100
+_POSTPONED_FROM = 8
 _ROWS = 2**14
 
 Columns = dict[Symbol, Floats]
@@ -98,7 +98,7 @@ def transitions(spec: Frozen, symbols: Collection[Symbol]) -> Transitions:
         found.append((columns, origin + done, _number(numbers, results)))
         done += len(frontier)
 
-    source, target = (np.concatenate([part[k] for part in found]) for k in (1, 2))  # type: ignore[misc]
+    source, target = (np.concatenate([part[k] for part in found]) for k in (1, 2))
     reached = np.ones(len(numbers), bool)
     if len(numbers) > len(set(start_states.tolist())):
         pattern = adjacency(Graph(len(numbers), source, target), np.ones(len(source)), None)
