@@ -204,7 +204,9 @@ def test_a_version_1_folder_opens():
     data = sadsl.load(VERSION_1)
     assert data["whole"].dims == ("c", "seed", "step", "D")
     assert data["first"].sel(c=0.5, seed=1).values.tolist() == [0, 0.75, 0.9375]
-    assert sadsl.summary(VERSION_1)["tracks"][0]["mean"] == 0.9375
+    summary = sadsl.summary(VERSION_1)
+    assert summary["tracks"][0]["mean"] == 0.9375
+    assert [(failure["at"], failure["seed"]) for failure in summary["failures"]] == [({"c": 1e200}, i) for i in (0, 1)]
 
 
 def test_a_folder_from_another_release_is_not_resumed(out):

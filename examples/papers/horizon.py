@@ -16,9 +16,9 @@ horizons = [float(text) for text in sys.argv[2:]] or [1e4, 3e4, 1e5, 3e5, 1e6, 3
 data = sadsl.run(["compatible_ac", "compatible_nac"], steps=horizons, seeds=32, every="log(40)")
 
 # A plot against `steps` reads each track at the end of its run.
-data["mean gradient_sq"] = data["gradient_sq"].cumulative_integrate("step") / data["step"]
-data["mean critic_error"] = data["critic_error"].cumulative_integrate("step") / data["step"]
+for name in ("gradient_sq", "critic_error", "gap"):
+    data[f"mean {name}"] = (data[name].cumulative_integrate("step") / data["step"]).assign_attrs(data[name].attrs)
 best = data["gap"].mean("seed", skipna=False).argmin("step")
 data["least gap"] = data["gap"].isel(step=best, drop=True).broadcast_like(data["gap"])
 
-sadsl.plot(data, ["mean gradient_sq", "mean critic_error", "least gap"], x="steps", loglog=True, out=figure)
+sadsl.plot(data, ["mean gradient_sq", "mean critic_error", "mean gap", "least gap"], x="steps", loglog=True, out=figure)

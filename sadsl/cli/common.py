@@ -11,7 +11,6 @@ import typer
 
 from sadsl.diagnostics import Error
 from sadsl.report.terminal import console as console
-from sadsl.report.terminal import tell as tell
 
 
 def flag(*names: str, metavar: str, help: str) -> Any:

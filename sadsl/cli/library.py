@@ -8,8 +8,10 @@ from typing import Annotated
 
 import typer
 
-from sadsl.cli.common import Json, flag, print_json, tell
+from sadsl.cli.common import Json, flag, print_json
 from sadsl.diagnostics import Error, suggest
+from sadsl.frontend.loader import library
+from sadsl.report.terminal import tell
 
 _MOST_STATES = 100
 
@@ -80,7 +82,6 @@ def list_everything() -> None:
     """
     from sadsl.compiler import catalogue
     from sadsl.envs.registry import ENVIRONMENTS
-    from sadsl.frontend.loader import library
     from sadsl.report.summary import aligned
 
     specs = {name: path.read_text("utf-8").partition("\n")[0].lstrip("# ") for name, path in library().items()}
@@ -100,8 +101,6 @@ def new(
     Example:
       sadsl new mine.sa
     """
-    from sadsl.frontend.loader import library
-
     content = _TEMPLATE.encode()
     if source is not None:
         specs, name = library(), source.removesuffix(".sa")

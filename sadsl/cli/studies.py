@@ -160,10 +160,8 @@ def _report(results: Results, outputs: Outputs, json: bool) -> None:
         if json:
             print_json(summary.summarise(results, outputs.options.fit))
         else:
-            write(
-                summary.table(results, outputs.options.fit, sys.stdout.encoding.lower().startswith("utf")),
-                _TABLE_STYLES,
-            )
+            sparklines = sys.stdout.encoding.lower().startswith("utf")
+            write(summary.table(results, outputs.options.fit, sparklines), _TABLE_STYLES)
         if failures:
             tell(failures)
     finally:
