@@ -66,7 +66,7 @@ class Compatible:
         return None
 
     def _has_fisher_drift(self) -> bool:
-        mean, chain = self.survey.mean(self.critic)
+        mean, chain = self.survey.mean(self.critic), self.survey.chain(self.critic)
         if not mean.field.is_affine or chain.weights.body.symbols.isdisjoint(self.actor.symbols):
             return False
         values = list(self._points.each())[2]
@@ -79,14 +79,14 @@ class Compatible:
 
     @functools.cached_property
     def _scores(self) -> list[Array]:
-        draws = self.survey.mean(self.critic)[1].chain.draws.values()
+        draws = self.survey.chain(self.critic).chain.draws.values()
         # Without the division by their sum, the logarithm of a softmax stays finite.
         chances = (x.probability.children[0] if is_op(x.probability, "div") else x.probability for x in draws)
         return gradient(build.fold("add", (apply("log", x) for x in chances)), self.actor.symbols)
 
     @functools.cached_property
     def _points(self) -> Points:
-        chain = self.survey.mean(self.critic)[1]
+        chain = self.survey.chain(self.critic)
         scores = chain.chain.edges.index.size * self.size
         if scores > _MAX_SCORES:
             raise Inexact(f"the Fisher matrix needs {scores:,} scores, and the limit is {_MAX_SCORES:,}")
@@ -94,7 +94,7 @@ class Compatible:
 
     def _fisher(self, values: Values) -> tuple[Floats, float, Floats, Floats]:
         """With the largest norm of a score, the transitions' probabilities and the stationary law."""
-        chain, interpreter = self.survey.mean(self.critic)[1], Interpreter(values)
+        chain, interpreter = self.survey.chain(self.critic), Interpreter(values)
         edges = chain.chain.edges
         weights, law = (np.nan_to_num(interpreter.array(x)[:, 0]) for x in (chain.weights, chain.law))
         blocks = [interpreter.array(closed([edges.index], Array(x.axes, edges.at(x.body)))) for x in self._scores]
@@ -105,7 +105,7 @@ class Compatible:
 
     @functools.cached_property
     def _constants(self) -> list[Constants]:
-        chain, found = self.survey.mean(self.critic)[1], []
+        chain, found = self.survey.chain(self.critic), []
         for values in self._points.each():
             fisher, feature, weights, law = self._fisher(values)
             sizes = np.linalg.eigvalsh(fisher)
@@ -136,13 +136,13 @@ class Compatible:
         return Verdict(SAMPLED, f"{claim} at the {len(self._regular)} points {which}")
 
     def mixes(self) -> Verdict:
-        chain = self.survey.mean(self.critic)[1]
+        chain = self.survey.chain(self.critic)
         found = self.survey.for_all_kernels(chain, "the chain mixes", self.survey.ergodicity(chain, whole=False))
         first = self._constants[0]
         return Verdict(found.status, f"{found.detail}; at first ρ = {first.rho:.4g}, m = {first.m:.3g}", found.witness)
 
     def features(self) -> Verdict:
-        chain = self.survey.mean(self.critic)[1]
+        chain = self.survey.chain(self.critic)
         return self.survey.bounded(chain, self._scores, "each entry of the score", "bound the logits' slopes")
 
     def fisher(self) -> Verdict:
@@ -172,7 +172,7 @@ class Compatible:
         return self._sampled(f"k = {self.k} is at least the {most} that both bounds ask for")
 
     def radius(self) -> Verdict:
-        projection, field = self.critic.projection, self.survey.mean(self.critic)[0].field
+        projection, field = self.critic.projection, self.survey.mean(self.critic).field
         if projection is None or projection.kind != "ball":
             return Verdict(FAILS, f"`{self.critic.name}` is not kept in a ball; add `onto ball(radius)`")
         (bound,) = parts(projection.arguments[0])

@@ -83,7 +83,7 @@ class Tracking:
 
     @functools.cached_property
     def chain(self) -> Stationary:
-        return self.survey.mean(*self.fast)[1]
+        return self.survey.chain(*self.fast)
 
     @functools.cached_property
     def theta(self) -> list[Symbol]:
@@ -124,7 +124,7 @@ class Tracking:
 
     @functools.cache  # noqa: B019
     def contracts(self) -> Verdict:
-        field, spec = self.survey.mean(*self.fast)[0].field, self.chain.spec
+        field, spec = self.survey.mean(*self.fast).field, self.chain.spec
         varied = [*(x for x in self.theta if x is TIME or spec.kind(x) != "counter"), *self.w * (not field.is_affine)]
         varied = [x for x in varied if x in field.slope_inputs]
         points = self.survey.points(varied, field.work / 50)
@@ -252,7 +252,7 @@ class Tracking:
             if symbol is not TIME and self.chain.spec.kind(symbol) == "copy":
                 parts.append(Verdict(FAILS, f"`{symbol.name}` is a copy, with no step size; give it an `update`"))
         for update in self.slow if parts[0].status != FAILS else ():
-            chain = self.survey.mean(update)[1]
+            chain = self.survey.chain(update)
             subject, moves = f"the direction of `{update.name}`", _moves(self.survey, chain, [update])
             parts.append(self._finite(chain) or self.survey.bounded(chain, moves, subject, "clip what it reads"))
         return weakest(*parts)

@@ -63,8 +63,6 @@ class Field:
         self._blocks = _mapped(blocks, unstopped)
         self._ends = np.cumsum([0, *(math.prod(symbol.shape) for symbol in symbols)]).tolist()
         self.size: int = self._ends[-1]
-        if self.size > MAX_UNKNOWNS:
-            raise Inexact(f"this has {self.size:,} unknowns, and the limit is {MAX_UNKNOWNS:,}")
         self._moments = [x.moments.body for _, products in self._blocks for x in products]
         self._nodes = [x.body for direct, products in self._blocks for x in (direct, *(p.weights for p in products))]
         read = dict.fromkeys(x.label for x in walk(self._nodes + self._moments) if isinstance(x, Read))
@@ -265,14 +263,18 @@ class MeanUpdate:
         return tuple(dict.fromkeys((*self.field.inputs, *(self.projection.inputs if self.projection else ()))))
 
 
-def mean_update(
-    dynamics: Dynamics, context: Context | None, updates: Sequence[Update]
-) -> tuple[MeanUpdate, Stationary]:
+def chain_of(dynamics: Dynamics, context: Context | None, updates: Sequence[Update]) -> Stationary:
     """Several updates keep their schedules, since their relative speed decides where they go together."""
-    moves = [move for update in updates for move in movements(update, len(updates) > 1)]
-    chain = stationary(dynamics, context, [move.body for move in moves])
+    return stationary(dynamics, context, [move.body for x in updates for move in movements(x, len(updates) > 1)])
+
+
+def mean_update(updates: Sequence[Update], find_chain: Callable[[], Stationary]) -> MeanUpdate:
     symbols = [symbol for update in updates for symbol in update.symbols]
-    blocks = [chain.factored(Array(move.axes, node), symbols) for move, node in zip(moves, chain.nodes, strict=True)]
+    if (size := sum(math.prod(symbol.shape) for symbol in symbols)) > MAX_UNKNOWNS:
+        hint = 'drop the track, as in `use "spec" without NAME`, or measure against an oracle such as `action_values`'
+        raise Inexact(f"this has {size:,} unknowns, and the limit is {MAX_UNKNOWNS:,}", hint=hint)
+    chain = find_chain()
+    blocks = [chain.factored(Array(x.axes, node), symbols) for x, node in zip(symbols, chain.nodes, strict=True)]
     projected = [x for update in updates for x in projected_blocks(update)]
     projected = [Array(x.axes, chain.spec.plain(x.body)) for x in projected]
     for symbol in (x for array in projected for x in chain.spec.moving(array.body)):
@@ -280,7 +282,7 @@ def mean_update(
     has_projection = any(update.projection for update in updates)
     projection = Field(symbols, [(x, ()) for x in projected]) if has_projection else None
     timed = any(TIME in x.symbols for x in (*(x for u in updates for x in u.directions), chain.weights.body))
-    return MeanUpdate(Field(symbols, blocks), projection, timed), chain
+    return MeanUpdate(Field(symbols, blocks), projection, timed)
 
 
 def projected_blocks(update: Update) -> list[Array]:

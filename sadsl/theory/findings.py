@@ -100,7 +100,7 @@ def _is_affine(survey: Survey, updates: Sequence[Update]) -> bool:
     symbols = [symbol for update in updates for symbol in update.symbols]
     if any(degree(x, symbols) > 1 for update in updates for x in update.directions):
         return False
-    return bool(_or_reason(lambda: {"affine": survey.mean(*updates)[0].field.is_affine}).get("affine"))
+    return bool(_or_reason(lambda: {"affine": survey.mean(*updates).field.is_affine}).get("affine"))
 
 
 def _is_tame(updates: Sequence[Update]) -> bool:
@@ -138,11 +138,9 @@ def _schedule(survey: Survey, update: Update) -> Data:
 
 
 def _mean_drift(survey: Survey, updates: Sequence[Update]) -> Data:
-    mean = survey.mean(*updates)[0]
+    mean = survey.mean(*updates)
     field = mean.field
-    root, outcome = np.zeros(field.size), Outcome.UNFINISHED
-    if field.size <= MAX_SPECTRUM or _is_tame(updates):
-        (root,), (outcome,) = rest(mean, survey.values, _EFFORT)
+    (root,), (outcome,) = rest(mean, survey.values, _EFFORT)
     point = {x.name: value[..., 0] for x, value in field.placed({}, root[None]).items()}
     found: Data = {"fixed_point": point if outcome < Outcome.NO_ROOT else None, "root": MEANINGS[Outcome(outcome)]}
     found |= {"affine": field.is_affine, "eigenvalues": None, "stability": None, "contraction": None}
@@ -169,17 +167,17 @@ def _chain(survey: Survey, fast: Sequence[Update]) -> Data:
     """That of the fast iterate; failing that, that of the vars which hold indices."""
     indices = [x for x in survey.program.variables if x.values and survey.spec.kind(x) == "moving"]
     try:
-        chain = survey.mean(*fast)[1] if fast else None
+        chain = survey.chain(*fast) if fast else None
     except Error:
         if not indices:
             raise
         chain = None
     if chain is None or not chain.chain.states:
-        chain = stationary(survey.program.dynamics, None, [Array.of(x).reduce("sum").body for x in indices])
+        chain = survey.valid(
+            stationary(survey.program.dynamics, None, [Array.of(x).reduce("sum").body for x in indices])
+        )
     interpreter, found = Interpreter(survey.values), chain.chain
     weights, law = (interpreter.array(x)[:, 0] for x in (chain.weights, chain.law))
-    if np.isnan(law).any():
-        raise Error("its probabilities are not valid at the initial values")
     weights = np.nan_to_num(weights)
     states = survey.reached(chain, weights > 0)
     graph, kept = restricted(found.graph, weights, states)

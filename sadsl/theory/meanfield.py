@@ -16,7 +16,7 @@ from sadsl.ir.arrays import Array, Numeric, parts, ravel, with_parts
 from sadsl.ir.nodes import Extern, Floats, Node, Symbol
 from sadsl.ir.program import Update
 from sadsl.markov.graph import structure
-from sadsl.theory.field import MeanUpdate, mean_update
+from sadsl.theory.field import MeanUpdate, chain_of, mean_update
 from sadsl.theory.roots import MEANINGS, Outcome, rest
 from sadsl.theory.stationary import Stationary, stationary
 
@@ -49,19 +49,19 @@ class Roots:
 _calls: WeakValueDictionary[tuple[Update, ...], Node] = WeakValueDictionary()
 
 
-def _warn_of_classes(chain: Stationary, span: Span) -> None:
+def _with_warning(chain: Stationary, span: Span) -> Stationary:
     graph = chain.chain.graph
     if graph.size > 1 and (count := len(structure(graph, np.ones(len(graph.source))).classes)) > 1:
         message = f"this chain has {count:,} closed classes, and a run stays in one of them"
         warn(message, span, "the mean is over all, weighted by the chance of reaching each from the start")
+    return chain
 
 
 @LIBRARY
 def expect(site: Site, e: Numeric) -> Value:
     """The mean of e under the stationary law of the spec's chain, with the updated vars and t frozen."""
-    chain = stationary(site.context.dynamics, site.context, [part.body for part in parts(e)])
-    _warn_of_classes(chain, site.span)
-    return with_parts(e, [Array(x.axes, chain.mean(node)) for x, node in zip(parts(e), chain.nodes, strict=True)])
+    chain = _with_warning(stationary(site.context.dynamics, site.context, [x.body for x in parts(e)]), site.span)
+    return with_parts(e, [chain.mean(Array(x.axes, node)) for x, node in zip(parts(e), chain.nodes, strict=True)])
 
 
 @LIBRARY
@@ -80,8 +80,7 @@ def fixed_point(site: Site, w: Numeric, *others: Numeric, limit: int | None = No
         warn(f"this fixed point has {size:,} unknowns, more than its `limit` of {limit:,}, so it is NaN", site.span)
         return with_parts(w, [Array(part.axes, build.const(math.nan)) for part in parts(w)])
     if (call := _calls.get(updates)) is None:
-        mean, chain = mean_update(context.dynamics, context, updates)
-        _warn_of_classes(chain, site.span)
+        mean = mean_update(updates, lambda: _with_warning(chain_of(context.dynamics, context, updates), site.span))
         roots = Roots(mean, ", ".join(update.name for update in updates), site.span)
         arguments = (Array.of(symbol).closed() for symbol in roots.arguments)
         _calls[updates] = call = build.call(Extern("fixed_point", (mean.field.size,), roots), *arguments)

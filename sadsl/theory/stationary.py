@@ -128,8 +128,9 @@ class Stationary:
                 parts.append(build.total(term.binders, self._on_edges(term.body, apply("mul", edges.chance, moment))))
         return build.fold("add", (build.reduce("sum", edges.index, apply("when", guard, x)) for x in parts))
 
-    def mean(self, node: Node) -> Node:
-        return self._total(node) if self.spec.moving(node) else node
+    def mean(self, array: Array) -> Array:
+        at, node = opened(array)
+        return Array.closing(array.axes, at, self._total(node)) if self.spec.moving(node) else array
 
     def factored(self, array: Array, unknowns: Collection[Symbol]) -> tuple[Array, list[Product]]:
         """The mean, with vectors that the past settles kept apart from the scalars that multiply them.
@@ -152,7 +153,7 @@ class Stationary:
             if (scale := _scalar_factor(node, at, symbol)) is not None:
                 products.append(apart(self.moments(symbol), scale))
                 node = replaced(node, [symbol], lambda _: ZERO)
-        return closed(at, self.mean(node)), products
+        return self.mean(closed(at, node)), products
 
     def _in_state(self, node: Node, y: Index) -> Node:
         """The mean of a node that the past settles, times the indicator of the state y."""

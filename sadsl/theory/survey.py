@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from attrs import field, frozen
 
+from sadsl.diagnostics import Error
 from sadsl.ir import build, noise
 from sadsl.ir.arrays import Array
 from sadsl.ir.interpreter import Interpreter
@@ -19,10 +20,12 @@ from sadsl.ir.step import flatten
 from sadsl.markov.graph import Bools, Graph, Ints, Structure, adjacency, distances, structure
 from sadsl.theory.algebra import closed, degree, opened, replaced, unstopped
 from sadsl.theory.enclose import Ranges, enclose
-from sadsl.theory.field import MeanUpdate, Values, mean_update, movements, projected_blocks, rows_of
+from sadsl.theory.field import Values, chain_of, mean_update, movements, projected_blocks, rows_of
 from sadsl.theory.frozen import Frozen
 from sadsl.theory.rates import timescale
 from sadsl.theory.stationary import Stationary
+
+T = TypeVar("T")
 
 HOLDS, SAMPLED, UNKNOWN, FAILS = STATUSES = ("holds", "sampled", "unknown", "fails")
 
@@ -94,6 +97,24 @@ def _shown(x: Floats) -> str:
     return f"{scale:g} * " * bool(scale != 1) + " ".join(text.split())
 
 
+def _remembered(function: Callable[..., T]) -> Callable[..., T]:
+    """Its refusals too, which can take as long as a result."""
+
+    @functools.cache
+    def outcome(*arguments: object) -> T | Error:
+        try:
+            return function(*arguments)
+        except Error as error:
+            return error
+
+    def remembered(*arguments: object) -> T:
+        if isinstance(found := outcome(*arguments), Error):
+            raise found
+        return found
+
+    return remembered
+
+
 class Survey:
     """A program at run 0's initial state."""
 
@@ -104,9 +125,13 @@ class Survey:
         self.values = start | {symbol: interpreter.array(array) for symbol, array in step.initial.items()}
         self.constants = Interpreter()
         self.timescales = {x: timescale(program, x, self.constants) for x in program.dynamics.updates}
-        self.mean: Callable[..., tuple[MeanUpdate, Stationary]] = functools.cache(
-            lambda *updates: mean_update(program.dynamics, None, updates)
-        )
+        self.chain = _remembered(lambda *updates: self.valid(chain_of(program.dynamics, None, updates)))
+        self.mean = _remembered(lambda *updates: mean_update(updates, lambda: self.chain(*updates)))
+
+    def valid(self, chain: Stationary) -> Stationary:
+        if np.isnan(Interpreter(self.values).array(chain.law)).any():
+            raise Error("the chain reaches an illegal action or invalid probabilities")
+        return chain
 
     def changing(self, spec: Frozen, nodes: Sequence[Node]) -> list[Symbol]:
         """What the nodes read that the chain holds frozen but a run changes, in the spec's order."""
@@ -211,10 +236,12 @@ class Survey:
             if not by:
                 return np.asarray(np.abs(evaluate(values)).max(axis=0))
             delta = shift * np.maximum(1, 1e-3 * _largest(values, by))
-            moved = {
-                x: values[x] + delta * np.cos(np.arange(values[x][..., :1].size) ** 2).reshape(*x.shape, 1) for x in by
-            }
-            change = np.abs(evaluate({**values, **moved}) - evaluate(values)).max(axis=0)
+            here, change = evaluate(values), np.zeros(1)
+            for step in (delta, -delta):
+                moved = {
+                    x: values[x] + step * np.cos(np.arange(math.prod(x.shape)) ** 2).reshape(*x.shape, 1) for x in by
+                }
+                change = np.maximum(change, np.abs(evaluate({**values, **moved}) - here).max(axis=0))
             return np.asarray(change / delta / (1 + _largest(values, relative_to)))
 
         batches = list(points.each(max(1, int(2**22 // cost))))
