@@ -1,5 +1,7 @@
 """The algorithms of the two papers, and those that they compare with."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -23,7 +25,7 @@ CONSTANT = "param zeta = 0.001  param alpha = 0.01  param beta = 0  track state 
 
 def compatible(spec, more=CONSTANT, **options):
     """Without the exact critic, which costs more than these runs."""
-    return run(spec, "without critic_error " * ("nac" not in spec) + more, **options)
+    return run(spec, "without critic_error " + more, **options)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def test_compatible_specs_step_by_step(spec):
     psi = PSI if "linear" in spec else np.eye(6).reshape(3, 2, 6)
     omega, theta, eta, scores, projected = np.zeros(psi.shape[2]), np.zeros(psi.shape[2]), 0, [], 0
     path = list(zip(data["state"].values[0].astype(int), data["action"].values[0].astype(int), strict=True))
-    for (s, a), (y, b) in zip(path, path[1:], strict=False):
+    for (s, a), (y, b) in itertools.pairwise(path):
         phi, ahead = (psi[x, u] - softmax(psi[x] @ omega) @ psi[x] for x, u in ((s, a), (y, b)))
         scores.append(phi)
         delta = R[s, a] - eta + (ahead - phi) @ theta

@@ -303,6 +303,20 @@ def test_traps(rows, expected):
     check("let pi = uniform(A, legal)", expected, outcomes(*rows, gamma=0.9))
 
 
+def test_traps_in_making_and_drawing_from_a_policy():
+    expected = {
+        "epsilon_greedy([1, 0, 1], 0.3)": [0.45, 0.1, 0.45],
+        "softmax([1000, 999])": [0.731059, 0.268941],
+        "greedy([2, 2, 2], [1, 1, 0])": [0.5, 0.5, 0],
+    }
+    check("", expected, atol=1e-6)
+    for row in [0.1] * 10, [0.333333] * 3:
+        text = f"env mdp(P = {[[row]] * len(row)}, R = 1, gamma = 0.9)  var x: S ~ {row}"
+        drawn, value = evaluate(text, "x", "optimal_value()", seeds=200)
+        assert set(drawn) == set(range(len(row)))
+        assert_allclose(value, 10)
+
+
 def test_a_value_that_does_not_exist_is_nan_with_the_reason():
     env = outcomes((0, 0, 0, 1, -1, 0), (0, 1, 0, 1, -5, 1), gamma=1)
     check("", {"optimal_value()": -5, "value([[0.5, 0.5]])": -6}, env)
