@@ -137,7 +137,10 @@ def draw_slopes(axes: Axes, series: Sequence[Series], fit: Range | None) -> None
             text += f", predicted {own.predicted_slope:z.2f}"
         handles.append(Line2D([], [], color=own.color, label=text.replace("-", "−")))
     if 0 < len(handles) <= _MOST_SLOPE_LABELS:
-        axes.legend(handles=handles, fontsize="small", loc="best", handlelength=1, labelspacing=0.2, framealpha=0.7)
+        axes.set_ylim(bottom=axes.get_ylim()[0] / np.exp(lift * (1 + 1.6 * len(handles))))  # room for the labels
+        axes.legend(
+            handles=handles, fontsize="small", loc="lower left", handlelength=1, labelspacing=0.2, frameon=False
+        )
 
 
 def draw_distributions(axes: Axes, series: Sequence[Series]) -> set[str]:

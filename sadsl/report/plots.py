@@ -187,6 +187,8 @@ def _panel(
         axes.set_yscale("log")
     if named or (not log_x and 0 < len(ticks) <= 5):
         axes.set_xticks(list(places.values()), [_text(label(tick)) for tick in ticks])
+    elif not log_x and all(place.is_integer() for place in places.values()):
+        axes.locator_params("x", integer=True)
     notes = draw_lines(axes, series, options.band, dots=bool(options.x))
     if loglog:
         draw_slopes(axes, series, options.fit or ((min(ticks), max(ticks)) if ticks else None))

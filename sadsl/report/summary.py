@@ -103,7 +103,7 @@ def _sparkline(values: Floats) -> str:
     finite = chosen[np.isfinite(chosen)]
     if not len(finite):
         return ""
-    low, span = finite.min(), np.ptp(finite) or 1.0
+    low, span = finite.min(), max(np.ptp(finite), 1e-12 * abs(finite[0])) or 1.0  # rounding is no trend
     return "".join(_BARS[round((v - low) / span * (len(_BARS) - 1))] if np.isfinite(v) else " " for v in chosen)
 
 
