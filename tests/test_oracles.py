@@ -309,7 +309,8 @@ def test_traps_in_making_and_drawing_from_a_policy():
         "softmax([1000, 999])": [0.731059, 0.268941],
         "greedy([2, 2, 2], [1, 1, 0])": [0.5, 0.5, 0],
     }
-    check("", expected, atol=1e-6)
+    for expression, value in expected.items():
+        check("", {expression: value}, atol=1e-6)
     for row in [0.1] * 10, [0.333333] * 3:
         text = f"env mdp(P = {[[row]] * len(row)}, R = 1, gamma = 0.9)  var x: S ~ {row}"
         drawn, value = evaluate(text, "x", "optimal_value()", seeds=200)

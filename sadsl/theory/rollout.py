@@ -28,7 +28,7 @@ def _pick(laws: Floats, row: Integers, u: Floats) -> Integers:
     """From the given rows of cumulative probabilities."""
     first = row * laws.shape[-1]
     last = first + laws.shape[-1] - 1
-    return _bisect(laws.ravel(), first, last, u * laws.ravel()[last]) - first
+    return np.asarray(_bisect(laws.ravel(), first, last, u * laws.ravel()[last]) - first)
 
 
 def sampled_returns(
@@ -59,7 +59,7 @@ def sampled_returns(
             returns[live] += discount * (outcome_reward[outcome] + pair_reward[row, state, action])
             state, discount = mdp.successor[outcome], discount * gamma[row]
             going = ~mdp.done[outcome] & (discount >= NEGLIGIBLE_DISCOUNT)
-            live, row, keys, state, discount = (x[going] for x in (live, row, keys, state, discount))
+            live, row, keys, state, discount = live[going], row[going], keys[going], state[going], discount[going]
             if not len(live):
                 break
     return np.asarray(returns.reshape(-1, episodes).mean(axis=1))
