@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from attrs import evolve, field, frozen
 
+MAX_REPORTED = 20
 _EXCERPT_WIDTH = 160
 
 
@@ -85,6 +86,12 @@ class Error(Exception):
         error = cls("")
         error.diagnostics = tuple(dict.fromkeys(diagnostics))
         return error
+
+    @classmethod
+    def in_order(cls, diagnostics: Iterable[Diagnostic]) -> Error:
+        """The first few, by position."""
+        ordered = sorted(diagnostics, key=lambda d: (d.span.source.name, d.span.start) if d.span else ("", 0))
+        return cls.of(ordered[:MAX_REPORTED])
 
     def at(self, span: Span | None) -> Error:
         """This error, with `span` for each mistake that has no position yet."""

@@ -16,14 +16,15 @@ SPECS = sorted(FOLDER.glob("*.sa"))
 
 
 def report(path):
-    """A comment `# set: name = value` stands for the flag."""
+    """The comments `# set: name = value` and `# env: text` stand for the flags."""
+    env = next(iter(re.findall(r"# env: (.*)", path.read_text("utf-8"))), None)
     params = {name: evaluate_text(text) for name, text in re.findall(r"# set: (\w+) = (.*)", path.read_text("utf-8"))}
     with contextlib.chdir(FOLDER), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             spec = load_spec(path.name, allow_python=False)
             settings(spec, params)
-            compile_spec(spec, params, None, 100)
+            compile_spec(spec, params, env, 100)
         except Error as error:
             return f"{error}\n"
     return "".join(f"{warning.message}\n" for warning in caught)

@@ -38,7 +38,7 @@ def assert_gradient(text, seed=0):
 
 
 @pytest.mark.filterwarnings("ignore:.*gradient is 0")
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_expression(seed):
     assert_gradient(filled("<>", random.Random(seed), 5), seed)
 

@@ -1,5 +1,6 @@
 """Every statement, expression and built-in function, against NumPy and closed forms."""
 
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -170,11 +171,18 @@ def declarations(kind):
     return "\n".join(["axis N = 3 axis K = 2", *lines])
 
 
-@pytest.mark.parametrize("kind", ["var", "param"])
+@functools.cache
+def evaluated(kind):
+    tracks = [f"track e{k} = {expression}" for k, expression in enumerate(EXPRESSIONS)]
+    run = trajectory("\n".join([declarations(kind), *tracks]), 0)
+    return {expression: run[f"e{k}"][0] for k, expression in enumerate(EXPRESSIONS)}
+
+
 @pytest.mark.parametrize("expression", EXPRESSIONS)
-def test_expression(expression, kind):
+def test_expression(expression):
     expected = np.array(EXPRESSIONS[expression], dtype=float)
-    assert_allclose(value(expression, declarations(kind)), expected, rtol=1e-12, atol=1e-14, strict=True)
+    for kind in ("var", "param"):
+        assert_allclose(evaluated(kind)[expression], expected, rtol=1e-12, atol=1e-14, strict=True)
 
 
 def test_every_general_function_is_exercised():
@@ -304,6 +312,7 @@ def test_every_clause_of_update():
         ("update q at 1 along outer(onehot(k), onehot(i) + onehot(picks[0]))", [q[0], [3, 0.25, 5]]),
         ("update q at 0 along 0 onto simplex()", [[0.75, 0, 0.25], [0.5, 0, 0.5]]),
         ("projection Pi(v) = v / max(v) update q at 1 along 1 onto Pi", (q + 1) / 4),
+        ("projection Pi = relu update q at 0 along 0 onto Pi", np.maximum(q, 0)),
         ("operator F(v) = 2 * v update q at 0.5 toward F(q)", 1.5 * q),
     ],
 )

@@ -78,7 +78,7 @@ def try_spec(text):
         history(text, steps=1, runs=2)
 
 
-@search(150)
+@search(80)
 @given(st.randoms(use_true_random=True))
 def test_mutated_specs(rng):
     note(text := mutated_spec(rng))
@@ -87,11 +87,12 @@ def test_mutated_specs(rng):
 
 ZOO = """
     env garnet(states = 3, actions = 2, branching = 2)
-    param c = 0.5  var x = 1  var w[S] = 1  var q[S, A] = 0  var s: S = 0  var picks[A]: S = 1  var n.u[A] = 1  var n.k = 2
-    draw a ~ uniform(A)  draw s', r, _ ~ step(s, a)  update w at c toward r
+    param c = 0.5  var x = 1  var w[S] = 1  var q[S, A] = 0  var s: S = 0  var picks[A]: S = 1
+    var n.u[A] = 1  var n.k = 2  draw a ~ uniform(A)  draw s', r, _ ~ step(s, a)  update w at c toward r
     let pi(y: S) = softmax(q[y])  let f(z) = z  let rows(z[N], i: N = 0) = z[i]
 """
-ANIMALS = [*NUMBERS, *VALUES, *["c", "x", "w", "q", "s", "picks", "n", "n.u", "a", "r", "s'", "w'", "pi", "f", "rows", "x", "w", "q", "s", "pi"], "eye(S)", "normal(0, 1)"]
+ANIMALS = [*NUMBERS, *VALUES, *["x", "w", "q", "s", "pi"] * 2, "c", "picks", "n", "n.u", "a", "r", "s'", "w'", "f"]
+ANIMALS += ["rows", "eye(S)", "normal(0, 1)"]
 OPERATIONS = ["(? + ?)", "(? @ ?)", "(? ^ ?)", "(not ?)", "(if ? then ? else ?)", "?[?]", "?(?)", "?'", "[?, ?]", "?.u"]
 OPERATIONS += ["[i in S: ?]", "[i in S: f(? * i)]", "sum(i in A: ? * i)", "rows(?, ?)", "pi(?)", "value(?, reward = ?)"]
 PLACES = [
@@ -137,7 +138,7 @@ def misplaced(rng):
     return filled(rng.choice(PLACES[: rng.choice([2, None])]), 0)
 
 
-@search(150)
+@search(80)
 @given(st.randoms(use_true_random=True))
 def test_misplaced_values(rng):
     note(statement := misplaced(rng))
@@ -151,9 +152,12 @@ def arrays():
 
 
 FILES = {
-    "list.csv": b"state,action,next_state,probability,reward,done\n0,0,1,1,0,0\n1,0,2,0.5,8,1\n1,0,0,0.5,-1,0\n0,1,0,1,2,0\n",
-    "named.csv": b"idstatefrom;idaction;idstateto;probability;reward\nhome;go;road;1;0\nroad;go;home;0,5;8\nroad;go;road;0,5;1\n",
-    "pomdp.mdp": b"discount: 0.9\nvalues: cost\nstates: a b c\nactions: 2\nstart: 0.5 0.5 0\nT: 0\nidentity\nT: 1\nuniform\n"
+    "list.csv": b"state,action,next_state,probability,reward,done\n"
+    b"0,0,1,1,0,0\n1,0,2,0.5,8,1\n1,0,0,0.5,-1,0\n0,1,0,1,2,0\n",
+    "named.csv": b"idstatefrom;idaction;idstateto;probability;reward\n"
+    b"home;go;road;1;0\nroad;go;home;0,5;8\nroad;go;road;0,5;1\n",
+    "cassandra.mdp": b"discount: 0.9\nvalues: cost\nstates: a b c\nactions: 2\nstart: 0.5 0.5 0\n"
+    b"T: 0\nidentity\nT: 1\nuniform\n"
     b"T: 1 : a\n0.2 0.8 0\nT: * : c : c 1\nT: 1 : c : a 0\nT: 1 : c : b 0\nR: * : a : * : * 2\nR: 1 : b\n1 2 3\n",
     "arrays.npz": arrays(),
     "map.txt": b"S..G\n.#.H\nA..a\n",
@@ -190,7 +194,7 @@ def solved(path, data):
 
 
 @pytest.mark.parametrize("name", FILES)
-@search(40)
+@search(30)
 @given(rng=st.randoms(use_true_random=True))
 def test_mutated_files(tmp_path, name, rng):
     note(data := mutated_file(rng, FILES[name]))

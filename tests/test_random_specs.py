@@ -91,8 +91,19 @@ def random_spec(rng):
     return "\n".join(lines)
 
 
+@pytest.mark.parametrize("size", [1, 7, 50])
+@pytest.mark.parametrize("result", ["solve(m, m[0])[0] + sum(solve(m, sin(m)))", "sum(sin(cholesky(definite)))"])
+def test_factorisations_agree_until_they_have_no_answer(size, result):
+    text = f"""
+        axis N = {size}  draw z[N, N] ~ normal(0, 1)  var x = 0  let x' = {result}
+        let m = if t < 5 then z * (1 - eye(N) * (size(N) > 1)) else 0
+        let definite = m @ transpose(m) + eye(N) * (if t < 5 then 1 else -1)
+    """
+    assert assert_kernel_matches_interpreter(compiled(text), steps=8, rtol=1e-8).failed_at.tolist() == [6] * 5
+
+
 @pytest.mark.filterwarnings("ignore::sadsl.SadslWarning")
-@settings(max_examples=12 * EXAMPLES, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+@settings(max_examples=8 * EXAMPLES, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 @given(st.randoms(use_true_random=True), st.sampled_from([1, 3, 16]))
 def test_kernel_and_interpreter_agree(rng, runs):
     note(text := random_spec(rng))

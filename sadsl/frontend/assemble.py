@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from sadsl.diagnostics import Diagnostic, Error, Span, suggest, warn
+from sadsl.diagnostics import MAX_REPORTED, Diagnostic, Error, Span, suggest, warn
 from sadsl.frontend import syntax as s
 from sadsl.frontend.elaborate import AlreadyReported, Elaborator
 from sadsl.frontend.values import Function, Scope, Value
@@ -21,7 +21,7 @@ from sadsl.ir.nodes import TIME, Binder, Call, Node, Role, Symbol, TooLarge, bud
 from sadsl.ir.program import Label, ParamValue, Program, Track
 from sadsl.ir.step import flatten
 
-MAX_NODES = 50_000
+MAX_NODES = 20_000
 MAX_STATE = 2**28  # numbers in one run
 
 _STEP_ROLES = (Role.DRAW, Role.NEXT, Role.HISTORY)
@@ -29,20 +29,26 @@ _STEP_ROLES = (Role.DRAW, Role.NEXT, Role.HISTORY)
 
 def assemble(spec: Elaborator, given: Mapping[str, ParamValue], replaced_env: bool) -> Program:
     def attempt(key: object, span: Span | None, compute: Callable[[], object]) -> None:
-        with contextlib.suppress(AlreadyReported):
-            spec.once(("statement", key), "", span, compute)
+        if len(spec.problems) < MAX_REPORTED:
+            with contextlib.suppress(AlreadyReported):
+                spec.once(("statement", key), "", span, compute)
 
+    if not spec.spec.statements:
+        raise Error(f"{spec.spec.name} has no statements", hint="`sadsl new FILE` writes a small spec to start from")
     declared = [var for found in spec.definitions.values() for var in found if isinstance(var, s.Var)]
     draws = [name for name, found in spec.definitions.items() if isinstance(found[0], s.Draw)]
     try:
         if spec.env is not None:
             attempt("env", None, spec.environment)
+            spec.reads_environment = False
         for var in declared:
             attempt(var, var.span, functools.partial(spec.initialise, var))
         for kind, names in ((spec.equation, spec.equations), (spec.definition, draws), (spec.track, spec.tracks)):
             for name in names:
                 attempt((kind.__name__, name), None, functools.partial(kind, name))
         used = set(spec.used)
+        if replaced_env and not spec.reads_environment and not spec.problems:
+            spec.problems.append(Diagnostic(f"an environment is given, but {spec.spec.name} reads nothing of it"))
         for name, (statement, *_) in spec.definitions.items():
             if not replaced_env:  # tables that only the spec's own environment needed may no longer fit
                 attempt(name, statement.span, functools.partial(_check_definition, spec, name))
@@ -81,7 +87,7 @@ def assemble(spec: Elaborator, given: Mapping[str, ParamValue], replaced_env: bo
 
 def _raise(problems: list[Diagnostic]) -> None:
     if problems:
-        raise Error.of(sorted(problems, key=lambda d: (d.span.source.name, d.span.start) if d.span else ("", 0))[:20])
+        raise Error.in_order(problems)
 
 
 def check_names(spec: Elaborator, given: Mapping[str, ParamValue]) -> None:

@@ -13,7 +13,6 @@ from attrs import evolve
 
 from sadsl.diagnostics import Diagnostic, Error, Source, Span, suggest
 from sadsl.envs.mdp import MDP
-from sadsl.envs.registry import ENVIRONMENTS, build_environment
 from sadsl.frontend import builtins, environment, equations, history, sampling
 from sadsl.frontend import syntax as s
 from sadsl.frontend.custom import Extensions
@@ -21,7 +20,7 @@ from sadsl.frontend.environment import Environment
 from sadsl.frontend.expressions import Evaluator, located
 from sadsl.frontend.loader import Spec
 from sadsl.frontend.parser import parse_statements
-from sadsl.frontend.values import Function, Scope, Site, Value, as_axis, conformed, describe, truth
+from sadsl.frontend.values import Function, Scope, Site, Value, as_axis, conformed, truth
 from sadsl.ir.arrays import Array, Blocks, Numeric, parts, scalar, table, with_parts
 from sadsl.ir.build import ONE
 from sadsl.ir.interpreter import constant
@@ -62,7 +61,9 @@ class Elaborator:
                 self.definitions.setdefault(name, (s.Param(sweep.span, sweep.name, (), None, sweep.values),))
         own = spec.section("env").get("env")
         self.env = own.value if env is None and own else env
-        if env is not None and own and not _calls(env, "mdp"):  # the replaced environment takes its axes with it
+        if (
+            env is not None and own and not environment.is_tables(env)
+        ):  # the replaced environment takes its axes with it
             features = any(isinstance(a, s.Keyword) and a.name.id == "X" for a in getattr(own.value, "arguments", ()))
             for name in "SAD" if features else "SA":
                 if self._declares_axis(name):
@@ -80,6 +81,7 @@ class Elaborator:
         self.baked: set[Symbol] = set()  # the params whose values shaped the graph
         self.spans: dict[Symbol, Span] = {}
         self.used: set[str] = set()
+        self.reads_environment = False
         self.problems: list[Diagnostic] = []
         self.work = itertools.count()
         self._done: dict[Hashable, Any] = {}
@@ -381,11 +383,14 @@ class Elaborator:
     def environment(self) -> Environment:
         if self.env is None:
             raise Error("this needs an environment", hint="add one, as in `env chain(n = 7)`")
+        self.reads_environment = True
         return self.once("env", "env", getattr(self.env, "span", None), self._environment)
 
     def _environment(self) -> Environment:
-        axes: dict[str, Axis] = {}
-        mdp = self.env if isinstance(self.env, MDP) else self._build_environment(self.env, axes)
+        assert self.env is not None
+        mdp, axes = (
+            (self.env, {}) if isinstance(self.env, MDP) else environment.built(self.evaluator, self.env, self.custom)
+        )
         for name, size in {"S": mdp.states, "A": mdp.actions}.items():
             if self._declares_axis(name):
                 axes[name] = self.evaluator.axis(self.definitions[name][0].name, Scope())
@@ -394,40 +399,8 @@ class Elaborator:
                     raise Error(message, self.definitions[name][0].span, "leave this axis out, or rename it")
         return Environment(mdp, axes)
 
-    def _build_environment(self, syntax: Any, axes: dict[str, Axis]) -> MDP:
-        if isinstance(syntax, s.Text):
-            syntax = s.Call(syntax.span, s.Name(syntax.span, "file"), (syntax,))
-        call = syntax if isinstance(syntax, s.Call) else s.Call(syntax.span, syntax, ())
-        if not isinstance(call.function, s.Name):
-            raise Error("expected an environment", syntax.span, f"one of: {', '.join(ENVIRONMENTS)}")
-        arguments, keywords = self.evaluator.arguments(call, Scope())
-        site = self._site(call)
-        if _calls(call, "mdp"):
-            for names, given in (
-                ("SA", keywords.get("P", arguments[0] if arguments else None)),
-                ("SD", keywords.get("X")),
-            ):
-                found = site.array(given).axes if given else ()
-                axes.update((name, axis) for name, axis in zip(names, found, strict=False) if axis.name)
-
-        def plain(value: Value) -> Any:
-            if isinstance(value, str | tuple):
-                return value if isinstance(value, str) else list(value)
-            if isinstance(value, Axis):
-                raise Error(f"an environment takes numbers, tables and text, not {describe(value)}")
-            data = self.constant(site.array(value))
-            return np.array(data) if data.ndim else float(data)
-
-        read = functools.partial(self.spec.read, beside=syntax.span)
-        name, named = call.function.id, {key: plain(value) for key, value in keywords.items()}
-        return build_environment(name, [*map(plain, arguments)], named, read, self.custom.environments(name))
-
 
 def _entrywise(subscripts: Sequence[s.Syntax], value: s.Syntax) -> s.Syntax:
     """`v[x in S] = e` is `v = [x in S: e]`."""
     bindings = s.bindings(subscripts)
     return s.Comprehension(value.span, None, bindings, value) if bindings else value
-
-
-def _calls(syntax: object, name: str) -> bool:
-    return isinstance(syntax, s.Call) and isinstance(syntax.function, s.Name) and syntax.function.id == name

@@ -7,9 +7,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from sadsl.diagnostics import Error
 from sadsl.envs.mdp import MDP
+from sadsl.envs.registry import ENVIRONMENTS, build_environment
+from sadsl.frontend import syntax as s
+from sadsl.frontend.custom import Extensions
+from sadsl.frontend.expressions import Evaluator
 from sadsl.frontend.sampling import Drawer, from_table, search
-from sadsl.frontend.values import Distribution, Library, Site, Value
+from sadsl.frontend.values import Distribution, Library, Scope, Site, Value, describe
 from sadsl.ir import build
 from sadsl.ir.arrays import Array, common_axes, ravel, scalar, table
 from sadsl.ir.build import ONE, ZERO, apply
@@ -134,6 +139,37 @@ class Environment:
 
 def _entry(array: Array, column: int, *at: Node) -> Node:
     return array.at(*at, build.const(column))
+
+
+def is_tables(syntax: object) -> bool:
+    return isinstance(syntax, s.Call) and isinstance(syntax.function, s.Name) and syntax.function.id == "mdp"
+
+
+def built(evaluator: Evaluator, syntax: s.Syntax, custom: Extensions) -> tuple[MDP, dict[str, Axis]]:
+    """What an `env` statement names, and those of the spec's axes that its tables make S, A and D."""
+    if isinstance(syntax, s.Text):
+        syntax = s.Call(syntax.span, s.Name(syntax.span, "file"), (syntax,))
+    call = syntax if isinstance(syntax, s.Call) else s.Call(syntax.span, syntax, ())
+    if not isinstance(call.function, s.Name):
+        raise Error("expected an environment", syntax.span, f"one of: {', '.join(ENVIRONMENTS)}")
+    arguments, keywords = evaluator.arguments(call, Scope())
+    site, axes = evaluator.site(call, Scope()), dict[str, Axis]()
+    tables = {"SA": keywords.get("P", arguments[0] if arguments else None), "SD": keywords.get("X")}
+    for names, given in tables.items():
+        found = site.array(given).axes if given and is_tables(call) else ()
+        axes.update((name, axis) for name, axis in zip(names, found, strict=False) if axis.name)
+
+    def plain(value: Value) -> object:
+        if isinstance(value, str | tuple):
+            return value if isinstance(value, str) else list(value)
+        if isinstance(value, Axis):
+            raise Error(f"an environment takes numbers, tables and text, not {describe(value)}")
+        data = site.context.constant(site.array(value))
+        return np.array(data) if data.ndim else float(data)
+
+    read = functools.partial(site.context.read_file, beside=syntax.span)
+    name, named = call.function.id, {key: plain(value) for key, value in keywords.items()}
+    return build_environment(name, [*map(plain, arguments)], named, read, custom.environments(name)), axes
 
 
 @LIBRARY

@@ -59,7 +59,7 @@ class Evaluator:
 
     def value(self, syntax: s.Syntax, scope: Scope) -> Value:
         self._depth += 1
-        self._evaluations += not isinstance(syntax, s.Number)
+        self._evaluations += bool(self._calling)  # the rest is evaluated once
         try:
             if self._depth == 20:
                 allow_deep_recursion()
@@ -269,7 +269,8 @@ class Evaluator:
         value = self.value(definition.value, scope)
         site = self.site(definition.value, scope)
         with located(site.span):
-            if definition.kind == "projection" and not isinstance(value, Projection) and not definition.parameters:
+            applies = isinstance(value, Projection | Function | Builtin) or definition.parameters
+            if definition.kind == "projection" and not applies:
                 raise Error(f"expected a projection, not {describe(value)}", hint="such as `box(lo, hi)` or `ball(r)`")
             if definition.kind == "regularizer":
                 node = site.scalar(value, "a regularizer")

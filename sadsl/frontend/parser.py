@@ -14,7 +14,7 @@ from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
 from lark.visitors import Transformer_NonRecursive
 from platformdirs import user_cache_dir
 
-from sadsl.diagnostics import Diagnostic, Error, Source, Span, suggest
+from sadsl.diagnostics import MAX_REPORTED, Diagnostic, Error, Source, Span, suggest
 from sadsl.frontend import syntax as s
 
 MAX_CHARACTERS = 1_000_000
@@ -92,13 +92,13 @@ def parse_statements(source: Source) -> list[s.Syntax]:
     for start, end in zip(starts, [*starts[1:], len(tokens)], strict=False):
         first = _span(source, tokens[start]).start
         last = _span(source, tokens[end]).start if end < len(tokens) else len(source.text)
-        if not any(d.span and first <= d.span.start < last for d in unreadable):
+        if len(problems) < MAX_REPORTED and not any(d.span and first <= d.span.start < last for d in unreadable):
             try:
                 statements.append(_parse(source, tokens[start:end], "statement"))
             except Error as error:
                 problems += error.diagnostics
     if problems:
-        raise Error.of(sorted(problems, key=lambda d: d.span.start if d.span else 0)[:20])
+        raise Error.in_order(problems)
     return statements
 
 
@@ -129,7 +129,8 @@ def _tokens(source: Source) -> tuple[list[Token], list[Diagnostic]]:
     text, problems = source.text, list[Diagnostic]()
     while len(problems) < 10:
         try:
-            return list(grammar().parse_interactive(text, "expr").lexer_thread.lex(None)), problems
+            lexer: Any = grammar().parse_interactive(text, "expr").lexer_thread  # `Lark.lex` would build a new one
+            return list(lexer.lex(None)), problems
         except UnexpectedCharacters as error:
             at = error.pos_in_stream or 0
             hint = next((hint for characters, hint in _TYPE_INSTEAD.items() if text[at] in characters), None)

@@ -202,7 +202,7 @@ class Interpreter:
         running = np.cumsum(self._full(weights.body, (*weights.indices, *node.free)), axis=0)
         threshold = self._aligned(u, node.free) * running[-1]
         if running[0].size == 1:
-            return np.searchsorted(running.ravel()[:-1], threshold, side="right").astype(np.float64)
+            return np.asarray(np.searchsorted(running.ravel()[:-1], threshold, side="right"), dtype=np.float64)
         return np.asarray((running[:-1] <= threshold).sum(axis=0), dtype=np.float64)
 
     def _call(self, node: Call) -> Floats:
@@ -214,8 +214,7 @@ class Interpreter:
             inner = argument.shape[len(node.free) : -1]
             rows.append(np.broadcast_to(np.moveaxis(argument, -1, 0), outer + inner).reshape(-1, *inner))
         result: Floats = node.label.evaluate(*map(np.ascontiguousarray, rows))
-        result = np.moveaxis(result.reshape(*outer, *node.label.shape), 0, -1)
-        return result.copy()
+        return np.ascontiguousarray(np.moveaxis(result.reshape(outer + node.label.shape), 0, -1))
 
 
 _split: WeakKeyDictionary[Node, list[build.Term]] = WeakKeyDictionary()

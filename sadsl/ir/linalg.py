@@ -9,10 +9,11 @@ import numpy as np
 
 from sadsl.diagnostics import Error
 from sadsl.ir.arrays import Array, call
-from sadsl.ir.build import apply
-from sadsl.ir.nodes import Extern, Floats
+from sadsl.ir.build import ZERO, apply
+from sadsl.ir.nodes import Axis, Extern, Floats
 
 MAX_SIZE = 5000
+_LAPACK_ABOVE = 48  # rows, from where it is worth a call back into Python
 RANK_TOLERANCE = 1e-12  # relative to the largest singular value
 
 Pullback = Callable[[Sequence[Array], Array, Array], Sequence[Array]]
@@ -35,7 +36,14 @@ def _extern(name: str, shape: tuple[int, ...]) -> Extern:
     if max(shape) > MAX_SIZE:
         raise Error(f"`{name}` takes matrices of up to {MAX_SIZE:,} rows and columns")
     function, pullback = _ROUTINES[name]
-    return Extern(name, shape, functools.partial(rowwise, function, shape), pullback)
+    native = functools.partial(_address, name) if name != "pinv" and shape[0] <= _LAPACK_ABOVE else None
+    return Extern(name, shape, functools.partial(rowwise, function, shape), pullback, native)
+
+
+def _address(name: str) -> int:
+    from sadsl.ir.factorisations import compiled
+
+    return int(compiled(name).address)
 
 
 def transposed(m: Array) -> Array:
@@ -43,7 +51,10 @@ def transposed(m: Array) -> Array:
 
 
 def solve(m: Array, b: Array) -> Array:
-    return call(_extern("solve", b.shape), (m.axes[1], *b.axes[1:]), m, b)
+    if len(b.axes) == 1:
+        column = solve(m, Array((*b.axes, Axis("", 1)), b.body))
+        return Array(m.axes[1:], column.at(column.slots[0], ZERO))
+    return call(_extern("solve", b.shape), (m.axes[1], b.axes[1]), m, b)
 
 
 def pinv(m: Array) -> Array:
@@ -52,10 +63,6 @@ def pinv(m: Array) -> Array:
 
 def cholesky(m: Array) -> Array:
     return call(_extern("cholesky", m.shape), m.axes, m)
-
-
-def _solve(m: Floats, b: Floats) -> Floats:
-    return np.asarray(np.linalg.solve(m, b.reshape(*b.shape[:2], -1)), dtype=np.float64).reshape(b.shape)
 
 
 def _solve_pullback(arguments: Sequence[Array], x: Array, g: Array) -> Sequence[Array]:
@@ -81,7 +88,7 @@ def _cholesky_pullback(arguments: Sequence[Array], lower: Array, g: Array) -> Se
 
 
 _ROUTINES: dict[str, tuple[Callable[..., Floats], Pullback]] = {
-    "solve": (_solve, _solve_pullback),
+    "solve": (np.linalg.solve, _solve_pullback),
     "pinv": (functools.partial(np.linalg.pinv, rcond=RANK_TOLERANCE), _pinv_pullback),
     "cholesky": (np.linalg.cholesky, _cholesky_pullback),
 }

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 
 MAX_DEPTH = 2000
-MAX_WORK = 500_000  # nodes asked for under one `budget`, those that are thrown away included
+MAX_INDICES = 24
+MAX_WORK = 200_000  # nodes asked for under one `budget`, those that are thrown away included
 
 _MAX_BOUND = 2**54  # a back end may hold a bounded value as an integer
 
@@ -155,6 +156,8 @@ class Node:
             self.checked |= child.checked
             self.height, self.depth = max(self.height, child.height), max(self.depth, child.depth + 1)
         self.free = tuple(free)
+        if len(free) > MAX_INDICES:
+            raise Error(f"this value varies with more than {MAX_INDICES} indices at once")
         if self.depth == 50:
             allow_deep_recursion()
         if self.depth > MAX_DEPTH:
