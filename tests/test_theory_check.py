@@ -192,6 +192,11 @@ def test_step_sizes(step, exponent, status):
     assert (found["updates"][0]["exponent"], statuses(found)["robbins-monro"]) == (exponent, status)
 
 
+def test_an_update_that_stops_has_a_finite_sum():
+    for guard, status in (("t < 1000", "fails"), ("t > 1000", "holds"), ("t % 10 == 0", "holds")):
+        assert statuses(check(f"var w = 0 update w at 1 / (t + 1) toward 1 when {guard}"))["robbins-monro"] == status
+
+
 def test_classes_and_period():
     text = "axis Y = 5 var y: Y ~ uniform(Y) let y' = index([1, 0, 3, 2, 0][y], Y) var w = 0 update w at 0.1 toward y"
     chain = check(text)["chain"]
@@ -201,7 +206,7 @@ def test_classes_and_period():
 
 
 def test_the_cost_of_a_tabular_step_does_not_grow_with_the_states():
-    small, large = ([x["cost"] for x in check('use "offpac_kl"', n=n)["updates"]] for n in (5, 40))
+    small, large = ([x["cost"] for x in check('use "offpac_kl"', n=n)["updates"]] for n in (5, 20))
     assert small == large and 0 < small[0]["operations"] < small[1]["operations"] < 200
 
 

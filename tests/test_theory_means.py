@@ -93,6 +93,7 @@ def test_the_stationary_law_of_tracking():
         ("var age = 0 let age' = if y == 2 then age + 1 else 0", "age", LAW[2] / (1 - M[2, 2])),
         ("var x = 0 let x' = (x + 1) % 3", "x^2", 5 / 3),
         ("var pair[2]: Y = 0 let pair' = [y, pair[0]]", "f[pair[1]] * f[y]", LAW * F @ M @ M @ F),
+        ("var home: Y = 2 var x: Y = 0 let x' = home when y == 1", "f[x]", F[2]),
         ("var n = 5 let n' = n + 1", "[n, n']", [5, 6]),
         ("var w = 2 update w at 1 along 1", "w' * f[y]", 2 * LAW @ F),
     ],
@@ -404,3 +405,38 @@ def test_each_run_and_each_swept_param_has_its_own_fixed_point():
     text += " update w at 0.1 toward c * x track point = fixed_point(w)"
     data = sadsl.run(sadsl.parse(text), {"p": [0.2, 0.7]}, steps=2, seeds=3)
     close((data["point"] - data["c"] * data["p"]).values, 0)
+
+
+@pytest.mark.parametrize(("name", "track"), [("tracking", "error"), ("compatible_nac", "critic_error")])
+def test_a_fixed_point_does_not_depend_on_the_other_runs(name, track):
+    alone, among = (sadsl.run(name, steps=200, every=100, seeds=n)[track].values[0] for n in (1, 3))
+    np.testing.assert_array_equal(alone, among)
+
+
+def test_expect_is_the_long_run_average_of_a_run():
+    dynamics = """
+    env garnet(states = 9, actions = 2, branching = 3)
+    var s: S ~ start
+    var z[S] = 0
+    draw a ~ softmax([b in A: b * s / 4])
+    draw y, r, _ ~ step(s, a)
+    draw jumps ~ bernoulli(0.2)
+    draw anywhere ~ softmax([x in S: x / 3])
+    draw noise[S] ~ normal(r, 1)
+    let s' = if jumps then anywhere else y
+    let z' = 0.8 * z + (1 - 0.4 * (z[s] + z[y])) * onehot(s) + 0.1 * noise
+    """
+    means = ["z[y] * r", "z'[s']", "window(z[s], 3) * a", "lag(r, 2) * (lag(a, 1) == a) * s", "jumps * s'"]
+    tracks = "".join(f"track exact{k} = expect({e}) track run{k} = average({e})\n" for k, e in enumerate(means))
+    data = sadsl.run(sadsl.parse(dynamics + tracks), steps=40_000, seeds=16, every=40_000).isel(step=-1)
+    for k in range(len(means)):
+        errors = (data[f"run{k}"] - data[f"exact{k}"]).values
+        assert abs(errors.mean()) < errors.std() < 0.05 * abs(data[f"exact{k}"].values[0])
+
+
+def test_a_custom_operator_needs_no_derivative(tmp_path):
+    (tmp_path / "ops.py").write_text("import sadsl\n@sadsl.operator\ndef cubed(x: float) -> float:\n    return x**3\n")
+    (tmp_path / "root.sa").write_text(
+        'use "ops.py" var w = 1 update w at 0.1 along 8 - cubed(w) track z = fixed_point(w)'
+    )
+    close(sadsl.run(tmp_path / "root.sa", steps=0, seeds=1)["z"].values, 2)

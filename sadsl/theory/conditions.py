@@ -45,14 +45,14 @@ def describe(scale: Timescale) -> str:
     if scale.exponent is None:
         return f"of no known order ({scale.doubt})"
     if not scale.size:
-        return "0"
+        return "0 for large t"
     if scale.exponent == math.inf:
         return "geometrically decaying"
     power = f"{'visits' if scale.counted else 't'}^{-scale.exponent:g}" if scale.exponent else ""
     order = " ".join(filter(None, [power, f"log(t)^{-scale.logs:g}" if scale.logs else ""]))
-    return (
-        f"of order {order}" if order else "constant" + (f", of order T^{-scale.horizon:.3g}" if scale.horizon else "")
-    )
+    if order:
+        return f"of order {order}"
+    return f"constant, of order T^{-scale.horizon:.3g}" if scale.horizon else "constant"
 
 
 def robbins_monro(survey: Survey) -> Verdict:
@@ -80,6 +80,7 @@ class Tracking:
         self.survey, self.fast = survey, tuple(fast)
         self.w = [symbol for update in fast for symbol in update.symbols]
         self.alpha = survey.timescales[fast[0]]
+        self.ergodic, self.contracts = functools.cache(self._ergodic), functools.cache(self._contracts)
 
     @functools.cached_property
     def chain(self) -> Stationary:
@@ -114,16 +115,14 @@ class Tracking:
                 return Verdict(FAILS, f"{problem}; draw from a fixed law, or from one that a slower update steers")
         return Verdict(HOLDS, f"the chain depends on time only through {names(read)}" if read else "the chain is fixed")
 
-    @functools.cache  # noqa: B019
-    def ergodic(self) -> Verdict:
+    def _ergodic(self) -> Verdict:
         objection = self.survey.ergodicity(self.chain)
         found = self.survey.for_all_kernels(self.chain, "the chain is ergodic", objection)
         if found.status != FAILS and (memory := self._finite(self.chain)):
             return Verdict(UNKNOWN, f"{found.detail}, but {memory.detail}")
         return found
 
-    @functools.cache  # noqa: B019
-    def contracts(self) -> Verdict:
+    def _contracts(self) -> Verdict:
         field, spec = self.survey.mean(*self.fast).field, self.chain.spec
         varied = [*(x for x in self.theta if x is TIME or spec.kind(x) != "counter"), *self.w * (not field.is_affine)]
         varied = [x for x in varied if x in field.slope_inputs]
@@ -139,10 +138,10 @@ class Tracking:
             return Verdict(UNKNOWN, f"the stationary law moves with {names(self.fast)}, which is too large to follow")
         if found := drift.contraction(jacobians):
             which = "" if live.all() else f" on the {live.sum():,} entries that move"
-            verdict = points.sampled(f"the mean operator contracts{which} by {found}", defined)
+            claim = f"the mean operator contracts{' locally' * (not field.is_affine)}{which} by {found}"
             if not field.is_affine and not varied:
-                return Verdict(UNKNOWN, f"where it is smooth {verdict.detail}, but it has jumps")
-            return verdict
+                return Verdict(UNKNOWN, f"{claim}, but it has jumps")
+            return points.sampled(claim, defined)
         for k, jacobian in zip(np.flatnonzero(defined), jacobians, strict=True):
             if points.scales[k] == SCALES[-1] and TIME not in varied:
                 break  # rounding could pass for a witness
@@ -150,10 +149,10 @@ class Tracking:
                 return points.failed(k, f"the mean update does not depend on {names(self.fast)}", "add a penalty")
             if idle := int((~jacobian.any(axis=1)).sum()):
                 return points.failed(k, f"{idle:,} entries feel no pull, so the factor is 1", EXPLORE)
-            if (
-                len(jacobian) <= MAX_SPECTRUM
-                and (kind := drift.stability(values := drift.eigenvalues(jacobian))) != "stable"
-            ):
+            if len(jacobian) > MAX_SPECTRUM:
+                continue
+            values = drift.eigenvalues(jacobian)
+            if (kind := drift.stability(values)) != "stable":
                 culprits = drift.shown(values[values.real > 0] if kind == "unstable" else values[:1])
                 remedy = "remove the redundant entries, or add a penalty" if kind == "singular" else _STABILISE
                 return points.failed(k, f"the mean drift is {kind} ({culprits}), so no norm contracts", remedy)
@@ -182,7 +181,6 @@ class Tracking:
                 parts.append(Verdict(UNKNOWN, "the bounds on the fixed point rest on 3.2 and 3.3"))
         return weakest(*parts)
 
-    @functools.cache  # noqa: B019
     def smooth_kernel(self) -> Verdict:
         laws = [law.probability for law in self.chain.chain.draws.values()]
         steering = [x for x in self.survey.changing(self.chain.spec, laws) if x in self.theta and x is not TIME]
@@ -217,11 +215,8 @@ class Tracking:
         ranges |= self.survey.ranges(self.theta) | dict.fromkeys(self.w, (-1.0, 1.0))
         linear = all(degree(move.body, self.w, growth=True) <= 1 for move in moves)
         symbols = [draw.symbol for draw in noisy]
-        if (
-            linear
-            and not self.chain.memory
-            and math.isfinite(self.survey.bound(on_transitions(self.chain, moves), ranges))
-        ):
+        bound = math.inf if self.chain.memory else self.survey.bound(on_transitions(self.chain, moves), ranges)
+        if linear and math.isfinite(bound):
             return Verdict(HOLDS, f"the noise from {names(symbols)} has mean 0, and grows at most linearly")
         for draw in noisy:
             if isinstance(draw.law, Continuous) and not draw.law.bounded:
@@ -331,12 +326,10 @@ class ActorCritic:
         if term.binders or self.survey.changing(chain.spec, term.keys):
             return Verdict(UNKNOWN, "the entry that the critic writes is not simply drawn")
         state, action = (interpreter.array(closed([edges.index], edges.at(x)))[:, 0].astype(int) for x in term.keys)
-        legal = self.survey.program.environment.get("legal")
-        fits = isinstance(legal, Array) and legal.shape == table.shape
-        wanted = (
-            interpreter.array(legal)[..., 0] > 0 if isinstance(legal, Array) and fits else np.ones(table.shape, bool)
-        )
-        wanted = wanted & np.isin(np.arange(len(wanted)), state[self.survey.support(chain)])[:, None]
+        legal, wanted = self.survey.program.environment.get("legal"), np.zeros(table.shape, bool)
+        wanted[state[self.survey.support(chain)]] = True
+        if isinstance(legal, Array) and legal.shape == table.shape:
+            wanted &= interpreter.array(legal)[..., 0] > 0
 
         def objection(positive: Bools) -> tuple[str, str] | None:
             missing = wanted.copy()

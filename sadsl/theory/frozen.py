@@ -69,7 +69,7 @@ class Frozen:
         return any(var in update.symbols for update in self.dynamics.updates)
 
     def kind(self, var: Symbol) -> str:
-        """ "updated", "constant", "counter" and "copy" are frozen; "moving" is not."""
+        """One of "updated", "constant", "counter" and "copy", which are frozen, or "moving"."""
         if var not in self._kinds:
             self._kinds[var] = "moving"
             self._kinds[var] = "updated" if self._is_updated(var) else self._classify(var)
@@ -93,7 +93,8 @@ class Frozen:
         if is_op(value, "select") and Array.of(var).body in value.children[1:]:
             value = apply("add", *value.children[1:])
         copied = sources(value)
-        if not copied or any(x.role is not Role.VAR or self.kind(x) == "moving" for x in copied):
+        kinds = {self.kind(x) if x.role is Role.VAR else "moving" for x in copied}
+        if "moving" in kinds or kinds <= {"constant"}:
             return "moving"
         if equation.where is not ONE or value is not equation.value:
             return "copy"

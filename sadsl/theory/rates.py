@@ -11,7 +11,7 @@ from attrs import frozen
 
 from sadsl.diagnostics import Error
 from sadsl.ir.arrays import scalar
-from sadsl.ir.build import ONE, ZERO
+from sadsl.ir.build import ONE, ZERO, conjuncts
 from sadsl.ir.interpreter import Interpreter
 from sadsl.ir.nodes import (
     TIME,
@@ -185,6 +185,9 @@ def timescale(program: Program, update: Update, constants: Interpreter) -> Times
             f"it also depends on `{adaptive[0]}`" if adaptive else None,
         )
 
+    guards = (growth(x, [TIME], constants) for x in conjuncts(update.where) if is_schedule(x))
+    if any(guard and not guard.size for guard in guards):
+        return Timescale(0, 0)
     scales = list(map(of_block, update.steps, update.directions))
     if len({(x.exponent, x.logs) for x in scales}) > 1:
         return Timescale(None, doubt="its blocks decay at different rates")

@@ -125,6 +125,7 @@ class Survey:
         self.values = start | {symbol: interpreter.array(array) for symbol, array in step.initial.items()}
         self.constants = Interpreter()
         self.timescales = {x: timescale(program, x, self.constants) for x in program.dynamics.updates}
+        self.kernels = functools.cache(self._kernels)
         self.chain = _remembered(lambda *updates: self.valid(chain_of(program.dynamics, None, updates)))
         self.mean = _remembered(lambda *updates: mean_update(updates, lambda: self.chain(*updates)))
 
@@ -262,8 +263,7 @@ class Survey:
             bounds.append(interpreter.array(Array(array.axes, found.slope if by else found.size)).max())
         return float(np.max(bounds))
 
-    @functools.cache  # noqa: B019  # a survey lasts as long as one check
-    def kernels(self, chain: Stationary) -> tuple[Points, Floats]:
+    def _kernels(self, chain: Stationary) -> tuple[Points, Floats]:
         """The probability of each transition at each point. A row is NaN where it is no law."""
         graph, body = chain.chain.graph, chain.weights.body
         points = self.points(self.changing(chain.spec, [body]), _entries([body]) / 4, limits=True)
