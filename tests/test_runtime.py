@@ -155,6 +155,11 @@ def test_names_never_clash_in_the_dataset(tmp_path):
     xarray.testing.assert_identical(data, sadsl.load(tmp_path))
 
 
+def test_axes_without_a_name_stay_apart():
+    data = run("track a = [1, 2, 3] track b = [1, 2] var c[4] = 0", steps=0)
+    assert dict(data.sizes) == {"seed": 1, "step": 1, "a_0": 3, "b_0": 2, "c_0": 4}
+
+
 def test_a_diverged_run_is_reported_while_the_others_finish(tmp_path):
     with pytest.warns(sadsl.SadslWarning, match=r"(?s)1 of 2 runs failed.*seed 0 at step \d+ \(c = 1e\+100\)"):
         data = run(EXACT, {"c": [0.5, 1e100]}, steps=10, every=1, out=tmp_path)

@@ -122,7 +122,7 @@ def _joined(role: str, ledgers: Sequence[Ledger], labels: Sequence[str]) -> Iter
             if role == "var" and (failed := ledger.arrays["failed_at"] >= 0).any():
                 values = values.copy()
                 values[failed] = np.nan
-            by_name[name].append((ledger, tuple(axis.name for axis in own), values))
+            by_name[name].append((ledger, tuple(axis.name or f"{name}_{i}" for i, axis in enumerate(own)), values))
     for name, parts in by_name.items():
         if len({axes for _, axes, _ in parts}) == 1:
             yield name, name, parts
