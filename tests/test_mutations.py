@@ -19,7 +19,7 @@ from sadsl.frontend.parser import INNER_WORDS, STATEMENT_WORDS
 
 EXAMPLES = int(os.environ.get("SADSL_EXAMPLES", "1"))  # a multiple, for a longer search
 
-pytestmark = pytest.mark.filterwarnings("ignore::sadsl.SadslWarning", "error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::sadsl.SadslWarning", "ignore:The recursion", "error::RuntimeWarning")
 
 
 def search(examples):

@@ -1,15 +1,23 @@
 """Random well-typed specs take the same steps in the kernel and in the interpreter."""
 
 import os
+from unittest import mock
 
+import numpy as np
 import pytest
 from generating import ANY, DECLARATIONS, LEAVES, filled
 from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
-from interpreting import compiled
+from interpreting import compiled, value
+from numpy.testing import assert_allclose
 from stepping import assert_kernel_matches_interpreter
 
+from sadsl.ir import build, interpreter
+from sadsl.ir.nodes import Reduce
+
 EXAMPLES = int(os.environ.get("SADSL_EXAMPLES", "1"))  # a multiple, for a longer search
+
+pytestmark = pytest.mark.filterwarnings("ignore::sadsl.SadslWarning", "ignore:The recursion limit")
 
 ENVIRONMENTS = [
     "env garnet(states = size(K), actions = size(N), branching = min(3, size(K)))",
@@ -91,6 +99,29 @@ def random_spec(rng):
     return "\n".join(lines)
 
 
+@settings(max_examples=40 * EXAMPLES, derandomize=True, database=None, deadline=None)
+@given(st.randoms(use_true_random=True))
+def test_simplifying_slicing_and_scattering_change_no_value(rng):
+    note(text := filled(rng.choice(["<>", "<N>", "<KN>", "<NN>"]), rng, 4))
+    setup = f"axis N = 3 axis M = 3 axis K = 2 {DECLARATIONS}"
+    with mock.patch.multiple(interpreter, _SLICE=rng.choice([4, 2**21]), _SCATTER_FROM=1):
+        simplified = value(text, setup)
+
+    def as_written(op, index, body, reduce=build.reduce):
+        return build._bind(Reduce, op, (index,), body) if index in body.free else reduce(op, index, body)
+
+    with mock.patch.multiple(build, _simplified=lambda op, args: None, reduce=as_written):
+        plain = value(text, setup)
+    # As written, a derivative multiplies a masked logarithm by 0.
+    assert np.isfinite(simplified).all()
+    assert_allclose(simplified[np.isfinite(plain)], plain[np.isfinite(plain)], rtol=1e-9, atol=1e-11)
+
+
+def test_one_entry_of_an_indexed_draw():
+    text = "axis N = 35 var n: N = 0 var x = 0 draw n' ~ uniform(N) draw z[N] ~ normal(0, 1) let x' = z[n']"
+    assert_kernel_matches_interpreter(compiled(text), runs=1)
+
+
 @pytest.mark.parametrize("size", [1, 7, 50])
 @pytest.mark.parametrize("result", ["solve(m, m[0])[0] + sum(solve(m, sin(m)))", "sum(sin(cholesky(definite)))"])
 def test_factorisations_agree_until_they_have_no_answer(size, result):
@@ -102,7 +133,6 @@ def test_factorisations_agree_until_they_have_no_answer(size, result):
     assert assert_kernel_matches_interpreter(compiled(text), steps=8, rtol=1e-8).failed_at.tolist() == [6] * 5
 
 
-@pytest.mark.filterwarnings("ignore::sadsl.SadslWarning")
 @settings(max_examples=8 * EXAMPLES, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 @given(st.randoms(use_true_random=True), st.sampled_from([1, 3, 16]))
 def test_kernel_and_interpreter_agree(rng, runs):
