@@ -7,11 +7,12 @@ import operator
 import subprocess
 import sys
 
-from benchmarks import kernels, processes
+from benchmarks import compiling, kernels, processes
 
 RATIOS = [
     *(kernels.paper_a, kernels.array_libraries, kernels.natural_actor_critic, kernels.q_learning, kernels.td_lambda),
     *(kernels.network, kernels.sweep, kernels.garnet, processes.threads, processes.start_up, processes.memory),
+    compiling.compiling,
 ]
 # Each has a process to itself, since they measure memory.
 SCRIPTS = ["operators", "importing", "study"]

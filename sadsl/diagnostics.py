@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import warnings
 from collections.abc import Iterable
+from contextvars import ContextVar
 
 from attrs import evolve, field, frozen
 
@@ -106,8 +107,13 @@ class SadslWarning(UserWarning):
     """Something that is probably a mistake, or a value that does not exist."""
 
 
+# For what the user did not ask for. A filter of `warnings` would also silence the other threads.
+MUTED = ContextVar("muted", default=False)
+
+
 def warn(message: str, span: Span | None = None, hint: str | None = None) -> None:
-    warnings.warn(str(Diagnostic(message, span, hint, "warning")), SadslWarning, stacklevel=2)
+    if not MUTED.get():
+        warnings.warn(str(Diagnostic(message, span, hint, "warning")), SadslWarning, stacklevel=2)
 
 
 def suggest(name: str, known: Iterable[str]) -> str | None:

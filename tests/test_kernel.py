@@ -7,12 +7,13 @@ import platform
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 from stepping import assert_kernel_matches_interpreter, compiled
 
-from sadsl.backend import jit
+from sadsl.backend import jit, llvm
 from sadsl.backend.block import Block, kernel_text, max_width
 from sadsl.compiler import compile_spec, load_environment
 from sadsl.frontend.loader import library, load_spec
@@ -95,7 +96,7 @@ HAZARDS = {
     "let x' = x * (if c then 1 / sum(exp(x)) else max(tanh(x)))",
     "a long draw": "var x[N] = 0 draw i ~ softmax(x) update x[i] at 1 along 1",
     "externs in a loop": "var x[N, 2] ~ uniform(1, 2) let x'[i in N] = solve(diag(x[i]) + 0.1, [1, 2])",
-    "a window of rows": "var q[N, N] = 0 draw i ~ uniform(N) update q at 0.1 along window(outer(onehot(i), q[i] + 1), 6)",
+    "row windows": "var q[N, N] = 0 draw i ~ uniform(N) update q at 0.1 along window(outer(onehot(i), q[i] + 1), 6)",
 }
 
 
@@ -159,3 +160,15 @@ def test_a_generic_processor_gives_the_same_bits():
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=os.path.dirname(__file__), env=environment)
     assert printed.decode().strip() == hashlib.md5(final_bits(built_in("expected_sac"), 8)).hexdigest()
+
+
+def test_functions_that_are_called_give_the_bits_of_those_written_in_place():
+    terms = (f"{f}(x + {k})" for k in range(12) for f in ("sin", "cos", "tanh", "log", "exp"))
+    text = f"var x ~ uniform(1, 2) var y = 0 let x' = 1 + x^1.5 % 1 let y' = {' + '.join(terms)} + x^x"
+    text += " + max(softmax([x, 1, 2]))"
+    program = compiled(text)
+    assert "define internal double @" in kernel_text(program, 1)
+    assert_kernel_matches_interpreter(program, steps=4)
+    with mock.patch.object(llvm, "_MOST_INLINED", 1000):
+        inlined = final_bits(compiled(text), 8)
+    assert {final_bits(program, runs) for runs in (1, 3, 32)} == {inlined}

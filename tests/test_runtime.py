@@ -258,3 +258,15 @@ def test_specs_with_different_sweeps_need_a_choice():
         sadsl.run(specs)
     with warnings.catch_warnings(action="error"):
         assert sadsl.run(specs, {"c": [0.5]}, steps=0).sizes["c"] == 1
+
+
+def test_an_optimum_that_does_not_exist_warns_only_if_it_is_tracked():
+    text = """
+    env mdp(P = [[[1, 0], [0, 1]], [[0, 1], [0, 1]]], R = [[1, 0], [0, 0]], gamma = 1, start = [1, 0])
+    var x[S, A] = 0 let x' = x
+    track J = value(softmax(x))
+    """
+    with warnings.catch_warnings(action="error", category=sadsl.SadslWarning):
+        assert sadsl.run(sadsl.parse(text), steps=1, seeds=1)["J"].values.ravel() == pytest.approx(1)
+    with pytest.warns(sadsl.SadslWarning, match="no finite sum"):
+        sadsl.run(sadsl.parse(text + "track best = optimal_value()"), steps=1, seeds=1)

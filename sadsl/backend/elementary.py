@@ -207,6 +207,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{op: functools.partial(lambda op, x, y: x.compare(op, y), op) for op in ("lt", "le", "eq", "ne")},
     **{function.__name__.rstrip("_"): function for function in (exp, log, tanh, pow_, mod, within)},
 }
+LONG = ("exp", "log", "pow", "sin", "cos", "tanh")
 _EXACT_ON_WHOLES = ("sub", "max", "min", "lt", "le", "eq", "ne", "within")
 
 
@@ -243,6 +244,8 @@ def apply(op: str, bound: int | None, *args: Value) -> Value:
         exact = op in _EXACT_ON_WHOLES or (op in ("add", "mul") and bound is not None and bound <= 2**53)
         kind = WHOLE if whole and exact else REAL
     args = tuple(x.to(kind) for x in args)
+    if op in LONG:
+        return first.code.function(op, FUNCTIONS[op], *args)
     if op in FUNCTIONS:
         return FUNCTIONS[op](*args)
     return args[0].intrinsic({"abs": "fabs"}.get(op, op), *args[1:])

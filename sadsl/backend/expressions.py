@@ -65,13 +65,9 @@ class Expressions:
         self._present = set(walk(plan.roots))
         self._rows: dict[Node, dict[Symbol, None]] = defaultdict(dict)
         for read in find(Read, plan.roots):
-            if (
-                read.children
-                and not read.children[0].free
-                and read.children[0].symbols
-                and not isinstance(read.children[0], Read)
-            ):
-                self._rows[read.children[0]][read.label] = None
+            for row in () if _is_noise(read) else read.children[:1]:
+                if row.symbols and not row.free and not isinstance(row, Read):
+                    self._rows[row][read.label] = None
         self.eager = _eager(plan)
 
     @contextlib.contextmanager
@@ -142,7 +138,7 @@ class Expressions:
             args = [self._branch(c, x) if self._is_lazy(x) else self(x) for c, x in zip(tests, rest, strict=False)]
             return elementary.apply(node.label, node.bound, taken, *args)
         if is_softmax_weight(node) or (node.label == "exp" and is_op(first, "neg") and is_op(first.children[0], "abs")):
-            return elementary.exp_of_negative(self(first).to(REAL))
+            return self._code.function("exp_of_negative", elementary.exp_of_negative, self(first).to(REAL))
         args = [self(child) for child in node.children]
         if is_op(node, "max", "min") and is_finite(node, self._plan.finite):
             x, y = (arg.to(REAL) for arg in args)

@@ -103,6 +103,7 @@ def generate(step: Step, recent: frozenset[Symbol], plan: Plan, width: int, unit
     time.scope.close()
     code.write("ret i64 -1")
     text = _MODULE.substitute(steps=code.text(), recent=8 * ends[0], tracked=8 * ends[1])
+    text += "".join(code.functions.values())
     return Kernel(text, plan, buffers, memory.sizes, ends[1], alive, fault, value.calls)
 
 

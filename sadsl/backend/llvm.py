@@ -14,6 +14,7 @@ from attrs import define, field, frozen
 
 REAL, WHOLE, TRUTH = "double", "i64", "i1"
 _SUFFIX = {REAL: "f64", WHOLE: "i64", TRUTH: "i1"}
+_MOST_INLINED = 48
 
 
 @define(eq=False)
@@ -167,7 +168,8 @@ class Cell:
 class Code:
     def __init__(self) -> None:
         self.entry = self.scope = Scope()
-        self._serial = itertools.count()
+        self.functions: dict[str, str] = {}  # the text of each, by name
+        self._serial, self._inlined = itertools.count(), 0
 
     def fresh(self, prefix: str = "v") -> str:
         return f"{prefix}{next(self._serial)}"
@@ -219,6 +221,20 @@ class Code:
         types = {"T": spell_type(first.kind, lanes), "R": spell_type(kind, lanes), "S": suffix}
         rows = zip(*(self.spread(x, widest).parts for x in operands), strict=True)
         return self.value(kind, [self.line(template.format(*row, **types)) for row in rows], lanes)
+
+    def function(self, name: str, compute: Callable[..., Value], *args: Value) -> Value:
+        """`compute(*args)` on reals. The first few are written in place, which is fastest; the rest compile faster."""
+        self._inlined += 1
+        if self._inlined <= _MOST_INLINED:
+            return compute(*args)
+        lanes = max(x.lanes for x in args)
+        name, vector = f"@{name}.of{lanes}", spell_type(REAL, lanes)
+        if name not in self.functions:
+            own, names = Code(), [f"%x{k}" for k in range(len(args))]
+            own.write(f"ret {vector} {compute(*(own.value(REAL, [x], lanes) for x in names)).name}")
+            signature = f"{vector} {name}({', '.join(f'{vector} {x}' for x in names)})"
+            self.functions[name] = f'define internal {signature} noinline nounwind "no-builtins" {{\n{own.text()}\n}}\n'
+        return self.op(REAL, f"call {{T}} {name}({', '.join(f'{{T}} {{{k}}}' for k in range(len(args)))})", *args)
 
     @contextlib.contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from attrs import evolve, frozen
 
 from sadsl.backend import peepholes
+from sadsl.backend.elementary import LONG
 from sadsl.diagnostics import Span
 from sadsl.ir import build
 from sadsl.ir.arrays import Array
@@ -45,8 +46,7 @@ from sadsl.ir.step import Step
 _LONGEST_UNROLLED = 8
 _UNROLL_BUDGET = 200  # operations that one written-out loop may have
 _MOST_KEPT = 2**22  # entries of a value that is computed once and kept
-_FUNCTIONS = ("exp", "log", "pow", "sin", "cos", "tanh")
-_COSTLY = (*_FUNCTIONS, "sqrt", "div", "mod")
+_COSTLY = (*LONG, "sqrt", "div", "mod")
 
 
 @frozen(eq=False)
@@ -185,7 +185,7 @@ def _worth_unrolling(index: Index, roots: Iterable[Node]) -> bool:
     if index.size > _LONGEST_UNROLLED:
         return False
     work = walk(roots, lambda node: index in node.free)
-    cost = len(work) + 20 * sum(is_op(node, *_FUNCTIONS) for node in work)
+    cost = len(work) + 20 * sum(is_op(node, *LONG) for node in work)
     return index.size * cost <= _UNROLL_BUDGET * (4 if index.size <= 3 else 1)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import time
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from sadsl import compiler
 from sadsl.backend.block import Block, State
+from sadsl.diagnostics import MUTED
 from sadsl.runtime.study import Value
 
 if TYPE_CHECKING:
@@ -109,7 +111,6 @@ def advance(task: Task, carry_on: Callable[[int], bool] = lambda t: True) -> Pie
     """Work until the runs end, the task's time is up, or `carry_on(t)` is false."""
     _reuse_memory()
     block = Block(task.recipe.program, task.seed, task.runs, task.params, task.state)
-    optima = block.optima() if task.state is None else {}
     ahead, pace, parts = task.checkpoints, task.pace, []
     deadline = time.monotonic() + task.seconds
     while len(ahead):
@@ -124,6 +125,9 @@ def advance(task: Task, carry_on: Callable[[int], bool] = lambda t: True) -> Pie
         if not carry_on(block.t) or now > deadline:
             break
     state = block.state()
+    # After the tracks, which would otherwise find a value already cached and give no warning about it.
+    (muted := copy_context()).run(MUTED.set, True)
+    optima = muted.run(block.optima) if task.state is None else {}
     tracks = {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]} if parts else {}
     faults = set(state.fault[state.failed_at >= 0].tolist())
     return Piece(state, tracks, optima, {fault: str(block.reason(fault)) for fault in faults}, pace)
