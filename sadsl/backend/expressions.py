@@ -179,6 +179,8 @@ class Expressions:
             for index, size in zip(at, symbol.shape, strict=True):
                 position = position * size + index.to(WHOLE)
             return elementary.uniform(self._memory.load(buffer), position)
+        if value := self._memory.looked_up(buffer, at):
+            return value
         if at and at[-1].number is not None and self._memory.gathers(buffer, at):
             column = int(at[-1].number)
             if Read.make(symbol, (*node.children[:-1], build.const(column ^ 1))) in self._present:

@@ -155,15 +155,28 @@ class Memory:
             lanes = min(buffer.lanes, self.unit)
             parts = [loaded(lanes, self.pointer(pointer, offset + k)) for k in range(0, buffer.lanes, lanes)]
             return code.value(kind, parts, lanes)
-        parts = []
-        for pointers in self._each_lane(buffer, pointer, offset, own):
-            vector = "poison"
-            for k, source in enumerate(pointers):
-                vector = code.line(
-                    f"insertelement <{self.unit} x {kind}> {vector}, {kind} {loaded(1, source)}, i32 {k}"
-                )
-            parts.append(vector)
-        return code.value(kind, parts, self.unit)
+        lanes = self._each_lane(buffer, pointer, offset, own)
+        return code.value(kind, [self._vector(kind, [loaded(1, x) for x in each]) for each in lanes], self.unit)
+
+    def _vector(self, kind: str, entries: Sequence[str]) -> str:
+        vector = "poison"
+        for k, entry in enumerate(entries):
+            vector = self.code.line(f"insertelement <{self.unit} x {kind}> {vector}, {kind} {entry}, i32 {k}")
+        return vector
+
+    def looked_up(self, buffer: Buffer, at: Sequence[Value]) -> Value | None:
+        """From a constant column so short that two AVX-512 vectors hold it: one instruction reads for all lanes."""
+        code, own = self.code, [k for k, position in enumerate(at) if position.number is None]
+        if self.unit != 8 or buffer.base != TABLES or len(own) != 1 or at[own[0]].lanes == 1:
+            return None
+        if (size := buffer.shape[own[0]]) > 16:
+            return None
+        with code.inside(code.entry):
+            rows = ([code.constant(min(k, size - 1)) if x.number is None else x for x in at] for k in range(16))
+            entries = [self.load(buffer, row).name for row in rows]
+            low, high = self._vector(REAL, entries[:8]), self._vector(REAL, entries[8:])
+        template = f"call {{R}} @llvm.x86.avx512.vpermi2var.pd.512({{R}} {low}, {{T}} {{0}}, {{R}} {high})"
+        return code.op(REAL, template, (at[own[0]].to(REAL) + 2**52).reinterpreted())
 
     def load_pair(self, buffer: Buffer, at: Sequence[Value]) -> list[Value]:
         """An entry of a row that `gathers`, and the next."""
