@@ -147,7 +147,7 @@ def test_the_step_of_a_table_has_no_loop_over_its_states():
 
 @pytest.mark.parametrize("runs", [1, 16])
 def test_the_kernel_allocates_nothing_and_counts_no_references(runs):
-    module = jit.optimised(kernel_text(built_in("compatible_nac"), runs), in_lanes=runs > 1)
+    module = jit.optimised(kernel_text(built_in("compatible_nac"), runs), vectorise=runs == 1)
     called = set(re.findall(r"call [^@\n]*@([\w.]+)", str(module)))
     assert called and all(name.startswith("llvm.") or name == "steps" for name in called)
 

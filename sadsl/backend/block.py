@@ -87,9 +87,8 @@ def bytes_per_run(program: Program) -> int:
 
 def max_width(program: Program) -> int:
     """Four machine vectors hide latency. A step with loops has more state, and two keep more of it in the cache."""
-    plan = _prepared(program).plan(frozenset())
-    has_loops = len(plan.groups) > 1 or any(root.height for root in plan.roots)
-    widths = ((2 if has_loops else 4) * max(jit.vector_lanes(), 4), 8, 4)
+    vectors = 2 if _prepared(program).plan(frozenset()).has_loops else 4
+    widths = (vectors * max(jit.vector_lanes(), 4), 8, 4)
     return next((width for width in widths if width * bytes_per_run(program) <= _BLOCK_BYTES), 1)
 
 
@@ -236,7 +235,7 @@ class Block:
 
     @functools.cached_property
     def _function(self) -> Any:
-        return jit.compiled(self._kernel.text, in_lanes=self._runs > 1)
+        return jit.compiled(self._kernel.text, vectorise=self._runs == 1 and self._kernel.plan.has_loops)
 
     @functools.cached_property
     def _functions(self) -> tuple[NDArray[np.uintp], list[Any]]:

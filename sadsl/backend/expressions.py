@@ -62,6 +62,7 @@ class Expressions:
         self.calls: list[CallSite] = []
         self._step = self._floor = time.scope  # a guard's scope is the floor for what only it needs
         self._counters: Mapping[Index, Value] = {}
+        self._guesses = memory.width == 1 and not plan.has_loops
         self._present = set(walk(plan.roots))
         self._rows: dict[Node, dict[Symbol, None]] = defaultdict(dict)
         for read in find(Read, plan.roots):
@@ -146,7 +147,7 @@ class Expressions:
         result = elementary.apply(node.label, node.bound, *args)
         # One run alone waits on each result in turn, unless the processor can guess where a draw falls and go on.
         is_draw = is_op(node, "le", "lt") and any(map(_is_noise, (*node.children, *node.children[1].children)))
-        return self._code.guessed(result) if is_draw and self._memory.width == 1 and not node.free else result
+        return self._code.guessed(result) if is_draw and self._guesses else result
 
     def _is_lazy(self, branch: Node) -> bool:
         """Whether it has a loop or a call that nothing else needs."""

@@ -53,7 +53,7 @@ def _machine() -> Any:
     return machine.create_target_machine(name, features, reloc="pic", codemodel="small")
 
 
-def optimised(text: str, in_lanes: bool) -> Any:
+def optimised(text: str, vectorise: bool) -> Any:
     machine = _machine()
     # LLVM before 21 does not declare intrinsics by itself.
     calls = re.findall(r"call (?:reassoc )?(<.*?>|\w+) (@llvm\.[\w.]+)\((.*)\)", text)
@@ -67,7 +67,7 @@ def optimised(text: str, in_lanes: bool) -> Any:
     options.loop_unrolling = False  # short loops are written out already
     builder = llvm.create_pass_builder(machine, options)
     passes = builder.getModulePassManager()
-    if in_lanes:  # the full pipeline takes twice as long on these, and gains nothing
+    if not vectorise:  # the full pipeline takes twice as long, and gains only on the loops of one run alone
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
@@ -76,11 +76,11 @@ def optimised(text: str, in_lanes: bool) -> Any:
     return module
 
 
-def _generated(text: str, in_lanes: bool) -> bytes:
+def _generated(text: str, vectorise: bool) -> bytes:
     # To save registers, LLVM's scheduler would undo the interleaving of vectors. The switch is the whole process's.
-    llvm.set_option("sadsl", f"-enable-misched={str(not in_lanes).lower()}")
+    llvm.set_option("sadsl", f"-enable-misched={str(vectorise).lower()}")
     try:
-        return bytes(_machine().emit_object(optimised(text, in_lanes)))
+        return bytes(_machine().emit_object(optimised(text, vectorise)))
     finally:
         llvm.set_option("sadsl", "-enable-misched=true")
 
@@ -89,9 +89,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SADSL_CACHE") or platformdirs.user_cache_dir("sadsl")) / "kernels"
 
 
-def _machine_code(text: str, in_lanes: bool) -> bytes:
+def _machine_code(text: str, vectorise: bool) -> bytes:
     """An entry is named by all that it depends on, and starts with the hash of the rest."""
-    key = hashlib.sha256(repr((text, in_lanes, target(), llvmlite.__version__, llvm.get_process_triple())).encode())
+    key = hashlib.sha256(repr((text, vectorise, target(), llvmlite.__version__, llvm.get_process_triple())).encode())
     path = cache_folder() / f"{key.hexdigest()}.kernel"
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
@@ -99,7 +99,7 @@ def _machine_code(text: str, in_lanes: bool) -> bytes:
             with contextlib.suppress(OSError):
                 path.touch()
             return entry[32:]
-    code = _generated(text, in_lanes)
+    code = _generated(text, vectorise)
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".kernel", delete=False) as file:
@@ -123,15 +123,15 @@ def _linker() -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _loaded(text: str, in_lanes: bool) -> Callable[..., int]:
-    library = llvm.JITLibraryBuilder().add_object_img(_machine_code(text, in_lanes)).add_current_process()
+def _loaded(text: str, vectorise: bool) -> Callable[..., int]:
+    library = llvm.JITLibraryBuilder().add_object_img(_machine_code(text, vectorise)).add_current_process()
     linked = library.export_symbol("kernel").link(_linker(), f"kernel{next(_serial)}")
     function: Any = _KERNEL(linked["kernel"])
     function.library = linked  # the code lives as long as this does
     return function  # type: ignore[no-any-return]
 
 
-def compiled(text: str, in_lanes: bool) -> Callable[..., int]:
+def compiled(text: str, vectorise: bool) -> Callable[..., int]:
     """The module's `kernel`, which runs without the GIL."""
     with _lock:
-        return _loaded(re.sub(r"^ *;.*\n", "", text, flags=re.MULTILINE), in_lanes)
+        return _loaded(re.sub(r"^ *;.*\n", "", text, flags=re.MULTILINE), vectorise)

@@ -83,6 +83,10 @@ class Plan:
         stores = (node for group in self.groups for store in group for node in store.nodes)
         return [*stores, *self.faults.values(), *self.schedules.values()]
 
+    @property
+    def has_loops(self) -> bool:
+        return len(self.groups) > 1 or any(root.height for root in self.roots)
+
 
 def is_kept(node: Node) -> bool:
     """Whether a value inside loops is worth computing once, into an array."""
