@@ -12,7 +12,7 @@ from sadsl.backend.block import Block, max_width
 from sadsl.compiler import compile_spec, load_environment
 from sadsl.frontend.loader import load_spec, parse
 
-RUNS, REPEATS = 32, 5
+RUNS, REPEATS = 32, 9
 HERE = Path(__file__).parent
 
 

@@ -155,8 +155,8 @@ class Memory:
             lanes = min(buffer.lanes, self.unit)
             parts = [loaded(lanes, self.pointer(pointer, offset + k)) for k in range(0, buffer.lanes, lanes)]
             return code.value(kind, parts, lanes)
-        lanes = self._each_lane(buffer, pointer, offset, own)
-        return code.value(kind, [self._vector(kind, [loaded(1, x) for x in each]) for each in lanes], self.unit)
+        vectors = self._each_lane(buffer, pointer, offset, own)
+        return code.value(kind, [self._vector(kind, [loaded(1, x) for x in each]) for each in vectors], self.unit)
 
     def _vector(self, kind: str, entries: Sequence[str]) -> str:
         vector = "poison"
