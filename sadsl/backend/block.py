@@ -11,7 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from sadsl.backend import jit
@@ -20,10 +20,10 @@ from sadsl.backend.kernel import Kernel, generate
 from sadsl.backend.lower import lower
 from sadsl.backend.memory import STATE, TABLES, aligned_zeros
 from sadsl.diagnostics import Diagnostic, Error
-from sadsl.ir import noise
+from sadsl.ir import build, noise
 from sadsl.ir.arrays import scalar
 from sadsl.ir.interpreter import Interpreter
-from sadsl.ir.nodes import TIME, Floats, Node, Role, Symbol
+from sadsl.ir.nodes import TIME, Check, Floats, Node, Role, Symbol
 from sadsl.ir.program import Program
 from sadsl.ir.step import flatten
 
@@ -49,7 +49,14 @@ class _Prepared:
     """What all blocks of a program share."""
 
     def __init__(self, program: Program) -> None:
-        self.step, self.recent = flatten(program), program.recent
+        step, self.recent = flatten(program), program.recent
+        # A check names its place, so without them two tracks share an oracle that both need.
+        bare = build.Rewriter(lambda x: x.children[0] if isinstance(x, Check) else x, lambda x: x.checked)
+        self.step = evolve(
+            step,
+            tracks={name: evolve(array, body=bare(array.body)) for name, array in step.tracks.items()},
+            track_faults={number: bare(node) for number, node in step.track_faults.items()},
+        )
         self.names = {x: x.name if x in program.spans else f"#{k}" for k, x in enumerate(self.step.state)}
         self.constants = Interpreter()
         self.track_rows = 1  # how many the interpreter can take at once, when that has been measured
