@@ -31,7 +31,7 @@ Integers = NDArray[np.int64]
 
 _BLOCK_BYTES = 2**29
 _SNAPSHOT_BYTES = 2**24
-_TRACK_ENTRIES = 2**20  # that the interpreter holds at once
+_TRACK_ENTRIES = 2**22  # that the interpreter holds at once
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
