@@ -106,7 +106,7 @@ def _frame(name: str, data: bytes) -> tuple[pd.DataFrame, Ints]:
                     index_col=False,
                     nrows=MAX_OUTCOMES + 1,
                     dtype=object if as_text else None,
-                    skipinitialspace=True,
+                    skipinitialspace=b" " in data,  # it slows pandas by a third
                     skip_blank_lines=False,
                     keep_default_na=False,
                     na_values=[""],
