@@ -94,6 +94,8 @@ HAZARDS = {
     "a guard in some lanes": "var x[N] = 0 draw c ~ bernoulli(0.1) update x at 1 along sum(x) + 1 when c",
     "a costly branch": "var x[N] ~ normal(0, 1) draw c ~ bernoulli(0.2) "
     "let x' = x * (if c then 1 / sum(exp(x)) else max(tanh(x)))",
+    "vectors that share rows": "var x[N] ~ normal(0, 1) var y[N] = 0 draw i ~ uniform(N) "
+    "update x[i] at 0.5 toward y[i] + 1 let y' = x + x[0] * x[1] when t % 2 == 0",
     "a long draw": "var x[N] = 0 draw i ~ softmax(x) update x[i] at 1 along 1",
     "externs in a loop": "var x[N, 2] ~ uniform(1, 2) let x'[i in N] = solve(diag(x[i]) + 0.1, [1, 2])",
     "row windows": "var q[N, N] = 0 draw i ~ uniform(N) update q at 0.1 along window(outer(onehot(i), q[i] + 1), 6)",

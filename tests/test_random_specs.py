@@ -138,3 +138,48 @@ def test_factorisations_agree_until_they_have_no_answer(size, result):
 def test_kernel_and_interpreter_agree(rng, runs):
     note(text := random_spec(rng))
     assert_kernel_matches_interpreter(compiled(text), steps=15, runs=runs, rtol=1e-9, atol=1e-9)
+
+
+def tabular_spec(rng):
+    """Tables that each run reads at indices of its own, and sweeps only now and then, so that they lie run by run."""
+    shapes = {name: rng.choice(["S", "S", "SA", "SA", "SAA", "SS", "A"]) for name in "uvw"}
+    sizes = {"S": rng.choice([2, 3, 5, 9, 17, 40]), "A": rng.choice([1, 2, 3, 4, 9])}
+
+    def index(axis, constants):
+        own = {"S": ["s", "s'", "link[s]"], "A": ["a", "b"]}[axis]
+        return str(rng.randrange(sizes[axis])) if rng.random() < constants else rng.choice(own)
+
+    def part(name, given, first):
+        at = [index(axis, 0.4 if k else first) for k, axis in enumerate(shapes[name][:given])]
+        return f"{name}[{', '.join(at)}]" if at else name
+
+    def number(sweeps):
+        name = rng.choice("uvwp")
+        given = rng.randint(1 - sweeps, len(shapes[name]))
+        read = part(name, given, 0.7 * sweeps)
+        return read if given == len(shapes[name]) else rng.choice(["sum({})", "max({})", "sum(sin({}))"]).format(read)
+
+    shapes["p"] = rng.choice(["S", "SA"])
+    lines = [f"axis {axis} = {size}" for axis, size in sizes.items()]
+    lines += [f"var {name}[{', '.join(shapes[name])}] ~ normal(0, 1)" for name in "uvw"]
+    lines += [
+        "param p[i in S] = sin(i)" if shapes["p"] == "S" else "param p[i in S, j in A] = sin(i + 7 * j)",
+        "var s: S ~ uniform(S) var link[S]: S ~ uniform(S) draw s' ~ uniform(S) let link'[s'] = s",
+        "draw a ~ uniform(A) draw b ~ uniform(A) draw c ~ bernoulli(0.4)",
+        f"var x = 0 let x' = sin({' + '.join(part(name, 3, 0) for name in 'uvw')} + {number(False)})",
+    ]
+    for name in "uvw":
+        sweeps = rng.random() < 0.5
+        given = rng.randint(1, len(shapes[name])) * (not sweeps)
+        alike = [other for other in "uvw" if shapes[other] == shapes[name]]
+        value = f"sin({part(rng.choice(alike), given, 0)} + {number(sweeps)} * {number(sweeps)})"
+        when = rng.choice(["when c", "when t % 2 == 0", *[""] * (not sweeps)])
+        lines.append(f"update {part(name, given, 0)} at 0.5 {rng.choice(['along', 'toward'])} {value} {when}")
+    return "\n".join(lines)
+
+
+@settings(max_examples=25 * EXAMPLES, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+@given(st.randoms(use_true_random=True), st.sampled_from([1, 3, 16]))
+def test_kernel_and_interpreter_agree_on_tables(rng, runs):
+    note(text := tabular_spec(rng))
+    assert_kernel_matches_interpreter(compiled(text), steps=6, runs=runs, rtol=1e-9, atol=1e-9)

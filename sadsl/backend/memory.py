@@ -50,6 +50,10 @@ class Buffer:
             self, offset=self.offset + start, shape=tuple(shape), strides=(row, *strides[1:]) if row else strides
         )
 
+    def shifted(self) -> Buffer:
+        """By one entry of the last axis."""
+        return evolve(self, offset=self.offset + self.strides[-1])
+
     def view(self, memory: NDArray[np.float64]) -> NDArray[Any]:
         """`[.., *shape, lanes]`, for memory with any leading axes."""
         shape = (*memory.shape[:-1], *self.shape, self.lanes)
@@ -180,6 +184,8 @@ class Memory:
 
     def load_pair(self, buffer: Buffer, at: Sequence[Value]) -> list[Value]:
         """An entry of a row that `gathers`, and the next."""
+        if buffer.strides[-1] != 1:  # other vectors' entries lie between them
+            return [self.load(each, at) for each in (buffer, buffer.shifted())]
         columns = []
         for pointers in self._each_lane(buffer, *self._locate(buffer, at)):
             pairs = [self.code.line(f"load <2 x double>, ptr {source}, align 8") for source in pointers]
@@ -206,6 +212,10 @@ class Memory:
                 code.write(f"store double {code.line(f'extractelement {value.type} {part}, i32 {k}')}, ptr {target}")
 
     def store_pair(self, buffer: Buffer, at: Sequence[Value], values: Sequence[Value]) -> None:
+        if buffer.strides[-1] != 1:
+            for each, value in zip((buffer, buffer.shifted()), values, strict=True):
+                self.store(each, at, value)
+            return
         first, second = (self.spread(value.to(REAL)).parts for value in values)
         for *parts, pointers in zip(first, second, self._each_lane(buffer, *self._locate(buffer, at)), strict=True):
             sides = self._interleaved(*parts)
