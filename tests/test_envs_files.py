@@ -123,6 +123,10 @@ def test_endings_illegal_actions_and_starts_in_a_list():
         load("a.csv", each_line(lambda line: line + ",finished"))
 
 
+def test_a_label_is_the_same_however_its_accent_is_encoded():
+    assert load("a.csv", HEADER + "\ncaf\u00e9,go,cafe\u0301,1,0").state_names == ("caf\u00e9",)
+
+
 def test_cassandra():
     assert_is_the_example(load("a.mdp", CASSANDRA))
     assert load("a.mdp", CASSANDRA, gamma=0.5).gamma == 0.5

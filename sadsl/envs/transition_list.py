@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -214,6 +215,6 @@ def _natural_order(label: str) -> tuple[float, str, str]:
 
 def _label(cell: object) -> str:
     """A cell as a name; a whole number reads the same however it is written."""
-    text = str(cell).strip()
+    text = unicodedata.normalize("NFC", str(cell).strip())
     whole = re.fullmatch(r"(-?\d+)(?:[.,]0+)?", text)
     return whole[1] if whole else text
