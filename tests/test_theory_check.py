@@ -291,3 +291,9 @@ def test_tracking_has_the_exact_errors_and_slopes(alpha, beta, theorem, slope, e
     (row,) = sadsl.summary(data, fit=(1e4, 1e6))["tracks"]
     assert row["predicted_slope"] == -theorem
     assert row["rate"]["slope"] == pytest.approx(-slope, abs=0.07)
+
+
+def test_the_command_says_why_a_spec_without_an_update_has_no_verdicts(tmp_path):
+    (tmp_path / "halving.sa").write_text("var x = 1\nlet x' = x / 2\n")
+    shown = CliRunner().invoke(application(), ["check", str(tmp_path / "halving.sa")])
+    assert shown.exit_code == 0 and "an iterate is analysed only when" in shown.stdout

@@ -180,7 +180,8 @@ def _unexpected(source: Source, tokens: Sequence[Token], position: int, choices:
     elif token.type == "NAME" and (not seen or seen[-1].end_line != token.line):
         hint = suggest(token, STATEMENT_WORDS + INNER_WORDS) or f"a statement starts with a word: `let {token} = ..`"
     elif token.type in ("NAME", "NUMBER") and "TIMES" in choices:
-        hint = suggest(token, INNER_WORDS[:6]) or "write `*` to multiply"
+        clause = ", or start a clause with `penalty`, `onto` or `when`" * ("ONTO" in choices)
+        hint = suggest(token, INNER_WORDS[:6]) or f"write `*` to multiply{clause}"
     elif token == "=" and "COMPARE" in choices:
         hint = "write `==` to compare"
     elif token.type == "COMPARE" and any(t.type == "COMPARE" for t in seen):

@@ -80,6 +80,8 @@ def print_findings(findings: Data, console: Console) -> None:
             console.print(Text(title, "bold"))
             console.print(Padding(table, (0, 0, 1, 2), expand=False))
 
+    if not findings["updates"]:
+        section("updates", [("none", "an iterate is analysed only when it is written as `update x at ..`")])
     for update in findings["updates"]:
         section(f"update {update['name']}", list(_update(update)))
     if findings["joint"]:
