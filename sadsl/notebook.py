@@ -11,6 +11,7 @@ from sadsl.diagnostics import Error
 
 class _Flags(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        self.color = False  # Python 3.14 would put terminal codes in the usage
         raise Error(message, hint=" ".join(self.format_usage().split()))
 
 

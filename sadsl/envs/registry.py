@@ -61,7 +61,7 @@ def build_environment(
 def _kinds(build: Callable[..., MDP], parameter: inspect.Parameter) -> set[Any]:
     """The types that a parameter accepts, by its annotation."""
     try:
-        hint = typing.get_type_hints(build).get(parameter.name)
+        hint = typing.get_type_hints(inspect.unwrap(build)).get(parameter.name)
     except (NameError, TypeError):
         hint = None
     if hint is None:
